@@ -22,8 +22,9 @@ use super::{SECTOR_BYTES, system};
 /// A mistake that the log might have made, planted to show that a test would notice.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Bug {
-    /// Of the files with this extension.
+    /// Of the files with this extension, before which a number may stand.
     SkipsSyncOf(&'static str),
+    SkipsRemovalOf(&'static str),
     SkipsDirectorySync,
     IgnoresFailedSync,
 }
@@ -297,7 +298,8 @@ fn parent_of(path: &Path) -> &Path {
 
 fn extension_of(path: &Path) -> String {
     let name = path.file_name().unwrap().to_string_lossy();
-    name.split_once('.').map_or("", |(_, extension)| extension).to_owned()
+    let extension = name.split_once('.').map_or("", |(_, extension)| extension);
+    extension.trim_start_matches(|it: char| it.is_ascii_digit() || it == '.').to_owned()
 }
 
 fn id_of(file: &File) -> io::Result<(u64, u64)> {
@@ -376,7 +378,12 @@ pub(crate) fn write_at(file: &File, slices: &[IoSlice<'_>], position: u64) -> io
         let (mut bytes, start) = (Vec::new(), position as usize);
         slices.iter().for_each(|slice| bytes.extend_from_slice(slice));
         if device.faults.dies_after == Some(0) {
-            bytes.truncate(device.random.usize(1..=bytes.len()));
+            let end = start + device.random.usize(1..=bytes.len());
+            // No sector is left with a mix of old and new bytes.
+            let is_overwrite = end < cached.bytes.len();
+            bytes.truncate(
+                if is_overwrite { end.next_multiple_of(SECTOR_BYTES) } else { end } - start,
+            );
         }
         if let Some(free_bytes) = &mut device.faults.free_bytes {
             let allocated_bytes = cached.bytes.len().max(*reserved_bytes);
@@ -452,6 +459,10 @@ pub(crate) fn link(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 pub(crate) fn remove(path: &Path) -> io::Result<()> {
+    let bug = device_at(path).and_then(|device| device.borrow().bug);
+    if matches!(bug, Some(Bug::SkipsRemovalOf(skipped)) if skipped == extension_of(path)) {
+        return Ok(());
+    }
     change_directory(path, || system::remove(path), |entries| _ = entries.remove(path))
 }
 

@@ -66,6 +66,22 @@ impl Default for JournalSizes {
     }
 }
 
+#[cfg(any(test, feature = "simulated-disk"))]
+impl JournalSizes {
+    /// For seeded tests. A few small batches fill a file, and appends take every route.
+    pub fn tiny(random: &mut fastrand::Rng) -> Self {
+        let file_min_bytes = 512 << random.u8(..3);
+        Self {
+            file_min_bytes,
+            file_max_bytes: file_min_bytes << random.u8(..2),
+            total_max_bytes: file_min_bytes << random.u8(1..4),
+            entry_max_bytes: random.u64(200..900),
+            gathered_max_bytes: random.u64(80..500),
+            chunk_max_bytes: 256 << random.u8(..5),
+        }
+    }
+}
+
 /// Its owner calls [`write`](Self::write) after each round of appends, runs its syncs and jobs, and then lets the logs that
 /// wait [look](crate::Log::poll_journal) at it.
 pub struct Journal {

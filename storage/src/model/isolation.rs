@@ -28,7 +28,13 @@ impl Scenario<'_> {
         let origin = Origin::Marker { ends_epoch };
         let payload = ValidatedBatch::from_broker(marker.to_batch(self.now_ms).into(), origin);
         let mut results = Vec::new();
-        self.log.append(&mut self.workspace, &[payload], LeaderEpoch(0), self.now_ms, &mut results);
+        self.log.append(
+            &mut self.process.workspace,
+            &[payload],
+            LeaderEpoch(0),
+            self.now_ms,
+            &mut results,
+        );
 
         let item = Item::of_marker(marker, self.now_ms);
         match results.remove(0) {
@@ -53,7 +59,7 @@ impl Scenario<'_> {
         self.log.set_high_watermark(offset.min(end_offset));
     }
 
-    pub(super) fn check_isolation(&mut self, found: &Items) -> Verdict {
+    pub(super) fn check_isolation(&mut self, found: &Items, may_write: bool) -> Verdict {
         let high_watermark =
             pick(&mut self.random, self.log.high_watermark()..=self.log.end_offset());
         let stable_offset = self.log.last_stable_offset(high_watermark);
@@ -72,7 +78,7 @@ impl Scenario<'_> {
         let stable = found.range(start_offset..stable_offset).map(|(offset, _)| *offset);
         let committed: Vec<Offset> =
             stable.filter(|at| fates.get(at) == Some(&Fate::Committed)).collect();
-        let seen = self.read_committed(start_offset, stable_offset)?;
+        let seen = self.read_committed(start_offset, stable_offset, may_write)?;
         // A high watermark inside a batch hides all of it.
         let is_whole = seen == committed
             || committed.starts_with(&seen) && committed[seen.len()] + 4 > high_watermark;
@@ -85,15 +91,14 @@ impl Scenario<'_> {
         &mut self,
         mut offset: Offset,
         stable_offset: Offset,
+        may_write: bool,
     ) -> Verdict<Vec<Offset>> {
         let mut seen = Vec::new();
         loop {
-            let max_bytes = self.random.choice([0, 300, 5000]).unwrap();
-            let read = self.log.read(&mut self.workspace, offset, stable_offset, max_bytes, true);
-            let Some(range) = read.map_err(|error| error.to_string())? else { return Ok(seen) };
-            let listed = self.log.aborted_among(&mut self.workspace, offset, range.length);
+            let read = self.process.read(&mut self.log, offset..stable_offset, may_write)?;
+            let Some(bytes) = read else { return Ok(seen) };
+            let listed = self.log.aborted_among(&mut self.process.workspace, offset, bytes.len());
             let mut listed = listed.map_err(|error| error.to_string())?;
-            let bytes = range.to_vec().map_err(|error| error.to_string())?;
             let mut aborting = BTreeSet::new();
             for batch in batch::batches(&bytes).map(Result::unwrap) {
                 let header = batch.header();

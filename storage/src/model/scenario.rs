@@ -7,18 +7,17 @@ use std::sync::Arc;
 use fastrand::Rng;
 use ringlog_protocol::batch::{self, BatchBuilder, Compression, Marker, ProducerStamp, Scratch};
 use ringlog_protocol::{LeaderEpoch, Offset, ProducerEpoch};
-use uuid::Uuid;
 
 use super::expected::{Expected, Item, Items, Part, Verdict, require};
 use super::pick::pick;
-use crate::simulated::{Bug, Disk, Faults, Loss};
+use super::process::{Ending, Process, change_durability};
+use crate::simulated::{Bug, Disk};
 use crate::{
     AppendError, CleanupPolicy, CompactionJob, DeletionJob, Log, LogConfig, SyncJob, SyncOutcome,
-    ValidatedBatch, Workspace, inspect,
+    ValidatedBatch, inspect,
 };
 
 const STEPS: usize = 250;
-const TOPIC_ID: Uuid = Uuid::from_u128(7);
 
 enum Job {
     Sync(SyncJob),
@@ -43,12 +42,11 @@ impl Producer {
 }
 
 pub(super) struct Scenario<'a> {
-    disk: &'a Disk,
+    pub(super) process: Process<'a>,
     dir: &'a Path,
     pub(super) random: Rng,
     pub(super) now_ms: i64,
     pub(super) log: Log,
-    pub(super) workspace: Workspace,
     pub(super) scratch: Scratch,
     jobs: Vec<Job>,
     pub(super) producers: [Producer; 3],
@@ -74,12 +72,14 @@ pub(super) fn run(seed: u64, bug: Option<Bug>) -> Verdict {
         ..LogConfig::default()
     });
     let now_ms = 1000;
+    let process = Process::new(&disk, seed, random.u8(..6) > 0);
+    let mut log = process.open(dir, config, now_ms).unwrap();
+    change_durability(&mut log, &mut random);
     let mut scenario = Scenario {
-        disk: &disk,
+        process,
         dir,
         now_ms,
-        log: Log::open(dir, TOPIC_ID, config, now_ms).unwrap(),
-        workspace: Workspace::new(random.usize(1..4)),
+        log,
         scratch: Scratch::new(),
         jobs: Vec::new(),
         producers: Default::default(),
@@ -109,30 +109,35 @@ impl Scenario<'_> {
                 let job = self.log.begin_compaction(memory_bytes, self.now_ms);
                 self.jobs.extend(job.map(|job| Job::Compaction(Box::new(job))));
             }
-            50..80 => self.advance_a_job()?,
+            50..74 => self.advance_a_job()?,
+            74..78 => self.process.settle_if_sound(&mut self.log)?,
+            78 => change_durability(&mut self.log, &mut self.random),
+            79 => self.restart(Ending::Reopen)?,
             80..83 => self.enforce_retention()?,
             83 => self.delete_records(),
             84 => self.truncate()?,
             85..89 => drop(self.check()?),
-            89..92 => self.disk.faults(|faults| faults.dies_after = Some(number % 25)),
-            92 => self.disk.faults(|faults| faults.free_bytes = Some(number as usize)),
-            93..96 => self.disk.faults(|faults| faults.free_bytes = None),
-            96 => self.disk.faults(|faults| faults.next_sync_fails = true),
+            89..92 => self.process.disk.faults(|faults| faults.dies_after = Some(number % 25)),
+            92 => self.process.disk.faults(|faults| faults.free_bytes = Some(number as usize)),
+            93..96 => self.process.disk.faults(|faults| faults.free_bytes = None),
+            96 => self.process.disk.faults(|faults| faults.next_sync_fails = true),
             97 => _ = self.log.roll_if_old(self.now_ms),
             _ => self.crash()?,
         }
+        self.process.tend(vec![&mut self.log]);
         let expected = &mut self.expected;
         expected.durable_end_offset = expected.durable_end_offset.max(self.log.synced_offset());
-        if self.disk.faults(|faults| faults.is_dead) || self.log.is_poisoned() && number < 200 {
+        if self.process.is_dead() || self.log.is_poisoned() && number < 100 {
             self.crash()?;
+        } else if self.log.is_poisoned() && number < 200 {
+            self.restart(Ending::Reopen)?;
         }
         Ok(())
     }
 
     /// Whether the disk gives the log a reason to refuse a write.
     pub(super) fn is_troubled(&self) -> bool {
-        self.log.is_poisoned()
-            || self.disk.faults(|faults| faults.is_dead || faults.free_bytes.is_some())
+        self.log.is_poisoned() || self.process.is_troubled()
     }
 
     fn new_batch(&mut self, producer: Option<usize>) -> (Vec<u8>, Vec<Item>) {
@@ -179,7 +184,13 @@ impl Scenario<'_> {
             (0..self.random.usize(1..5)).map(|_| self.new_batch(producer)).unzip();
         let mut results = Vec::new();
         let batches: Vec<_> = payloads.iter().map(|payload| self.validated(payload)).collect();
-        self.log.append(&mut self.workspace, &batches, LeaderEpoch(0), self.now_ms, &mut results);
+        self.log.append(
+            &mut self.process.workspace,
+            &batches,
+            LeaderEpoch(0),
+            self.now_ms,
+            &mut results,
+        );
 
         let mut failed = false;
         for ((payload, items), result) in payloads.into_iter().zip(items).zip(results) {
@@ -231,7 +242,13 @@ impl Scenario<'_> {
         }
         let mut results = Vec::new();
         let batch = self.validated(payload);
-        self.log.append(&mut self.workspace, &[batch], LeaderEpoch(0), self.now_ms, &mut results);
+        self.log.append(
+            &mut self.process.workspace,
+            &[batch],
+            LeaderEpoch(0),
+            self.now_ms,
+            &mut results,
+        );
         let is_recognised = matches!(results[0], Ok(first) if first.base_offset == *base_offset);
         require!(is_recognised, "a repeat of offset {base_offset} gave {results:?}");
         Ok(())
@@ -241,7 +258,7 @@ impl Scenario<'_> {
         if self.jobs.is_empty() {
             return Ok(());
         }
-        let sync_was_to_fail = self.disk.faults(|faults| faults.next_sync_fails);
+        let sync_was_to_fail = self.process.disk.faults(|faults| faults.next_sync_fails);
         let result = match self.jobs.swap_remove(self.random.usize(..self.jobs.len())) {
             Job::Sync(job) => {
                 self.jobs.push(Job::Synced(job.run()));
@@ -254,7 +271,7 @@ impl Scenario<'_> {
             }),
             Job::Compaction(job) => {
                 let outcome = job.run(&mut |_| ControlFlow::Continue(()));
-                let next = self.log.finish_compaction(&mut self.workspace, outcome);
+                let next = self.log.finish_compaction(&mut self.process.workspace, outcome);
                 next.map(|job| self.jobs.extend(job.map(|job| Job::Compaction(Box::new(job)))))
             }
         };
@@ -264,7 +281,7 @@ impl Scenario<'_> {
 
     fn enforce_retention(&mut self) -> Verdict {
         let found = self.check()?;
-        let job = self.log.enforce_retention(&mut self.workspace, self.now_ms);
+        let job = self.log.enforce_retention(&mut self.process.workspace, self.now_ms);
         let (config, start_offset) = (self.log.config(), self.log.start_offset());
         let is_by_size = config.retention_bytes.is_some_and(|limit| self.log.size_bytes() >= limit);
         for (offset, item) in found.range(..start_offset) {
@@ -282,7 +299,7 @@ impl Scenario<'_> {
     fn delete_records(&mut self) {
         let (start_offset, end_offset) = (self.log.start_offset(), self.log.end_offset());
         let offset = pick(&mut self.random, start_offset..=end_offset + 20).min(end_offset);
-        if let Ok(job) = self.log.delete_records_before(&mut self.workspace, offset) {
+        if let Ok(job) = self.log.delete_records_before(&mut self.process.workspace, offset) {
             self.expected.start_offset = offset;
             self.jobs.push(Job::Deletion(job, offset));
         }
@@ -297,10 +314,10 @@ impl Scenario<'_> {
         // The batch that holds the offset goes whole, and has four records at most.
         let kept_end_offset =
             found.range(..offset - 3).next_back().map_or(Offset(0), |(&last, _)| last + 1);
-        if self.log.truncate(&mut self.workspace, offset).is_err() {
+        if self.log.truncate(&mut self.process.workspace, offset).is_err() {
             self.expected.durable_end_offset =
                 self.expected.durable_end_offset.min(kept_end_offset);
-            return self.restart(true);
+            return self.restart(Ending::PowerCut);
         }
         let end_offset = self.log.end_offset();
         require!((kept_end_offset..=offset).contains(&end_offset), "cut to {end_offset}");
@@ -318,30 +335,18 @@ impl Scenario<'_> {
     }
 
     fn crash(&mut self) -> Verdict {
-        let power_is_cut = self.random.bool();
-        self.restart(power_is_cut)
+        let ending = self.process.some_death();
+        self.restart(ending)
     }
 
-    fn restart(&mut self, mut power_is_cut: bool) -> Verdict {
+    fn restart(&mut self, ending: Ending) -> Verdict {
         self.jobs.clear();
-        let (mut power_was_cut, mut had_checkpoint) = (false, true);
-        self.log = loop {
-            if power_is_cut {
-                self.disk.cut_power(Loss::Random);
-                power_was_cut = true;
-                had_checkpoint &= self.dir.join("ringlog.checkpoint").exists();
-            }
-            // Recovery may itself be interrupted, and must manage on a full disk.
-            let dies_after = Some(self.random.u32(..40)).filter(|&count| count < 10);
-            let free_bytes = (self.random.u8(..8) == 0).then_some(0);
-            self.disk
-                .faults(|faults| *faults = Faults { dies_after, free_bytes, ..Faults::default() });
-            match Log::open(self.dir, TOPIC_ID, self.log.config().clone(), self.now_ms) {
-                _ if self.disk.faults(|faults| faults.is_dead) => power_is_cut = self.random.bool(),
-                opened => break opened.map_err(|error| format!("cannot open: {error}"))?,
-            }
-        };
-        self.disk.faults(|faults| faults.dies_after = None);
+        let (stored_offset, mut had_checkpoint) = (self.log.stored_offset(), true);
+        let look = || had_checkpoint &= self.dir.join("ringlog.checkpoint").exists();
+        let (mut logs, ending) =
+            self.process.restart(vec![&mut self.log], (ending, self.now_ms), look)?;
+        self.log = logs.remove(0);
+        let power_was_cut = ending == Ending::PowerCut;
         let holes = self.log.holes();
         let is_tail = holes.first().is_none_or(|hole| hole.start == self.log.end_offset());
         require!(is_tail, "a crash has left the holes {holes:?}");
@@ -349,11 +354,12 @@ impl Scenario<'_> {
         self.log.forget_holes().map_err(|error| error.to_string())?;
 
         let (start_offset, end_offset) = (self.log.start_offset(), self.log.end_offset());
-        let found = self.read_all()?;
+        let found = self.read_all(false)?;
         let expected = &mut self.expected;
-        let (least_start, least_end) = match power_was_cut {
-            true => (expected.durable_start_offset, expected.durable_end_offset),
-            false => (expected.start_offset, expected.end_offset),
+        let (least_start, least_end) = match ending {
+            Ending::PowerCut => (expected.durable_start_offset, expected.durable_end_offset),
+            Ending::Kill => (expected.start_offset, stored_offset.max(expected.durable_end_offset)),
+            Ending::Reopen => (expected.start_offset, expected.end_offset),
         };
         let allowed_start = least_start..=expected.start_offset;
         require!(allowed_start.contains(&start_offset), "the log starts at {start_offset}");
@@ -363,14 +369,14 @@ impl Scenario<'_> {
             expected.items.insert(*offset, item.clone());
         }
         expected.start_offset = start_offset;
-        if !had_checkpoint && expected.is_compacted {
+        if power_was_cut && !had_checkpoint && expected.is_compacted {
             // Here unsynced writes that are lost cannot be told from a gap that compaction left.
             let unsynced = expected.items.split_off(&least_end).into_iter();
             let may_be_left = |offset: Offset| offset < start_offset || found.contains_key(&offset);
             expected.items.extend(unsynced.filter(|(offset, _)| may_be_left(*offset)));
             self.producers.iter_mut().for_each(Producer::start_afresh);
         }
-        if power_was_cut && start_offset > least_end {
+        if start_offset > least_end {
             // The start was durable, but the records before it may not have been.
             self.producers.iter_mut().for_each(Producer::start_afresh);
         }
@@ -381,20 +387,17 @@ impl Scenario<'_> {
         Ok(())
     }
 
-    /// Reads as a consumer would, in fetches of random sizes.
-    fn read_all(&mut self) -> Verdict<Items> {
+    /// Reads as a consumer would, in fetches of random sizes if it `may_write` the tail.
+    fn read_all(&mut self, may_write: bool) -> Verdict<Items> {
         let (mut found, mut offset) = (Items::new(), self.log.start_offset());
         loop {
-            let max_bytes = self.random.choice([0, 300, 5000]).unwrap();
-            let range = self.log.read(&mut self.workspace, offset, Offset::MAX, max_bytes, true);
-            let Some(range) = range.map_err(|error| error.to_string())? else { return Ok(found) };
-            let bytes = range.to_vec().map_err(|error| error.to_string())?;
+            let read = self.process.read(&mut self.log, offset..Offset::MAX, may_write)?;
+            let Some(bytes) = read else { return Ok(found) };
             let mut batches = batch::batches(&bytes);
-            for (number, batch) in batches.by_ref().enumerate() {
+            for batch in batches.by_ref() {
                 let batch = batch.and_then(|batch| batch.verify_checksum().map(|()| batch));
                 let batch = batch.map_err(|error| format!("at offset {offset}: {error}"))?;
                 require!(batch.header().last_offset() >= offset, "a read at {offset} went back");
-                require!(number == 0 || bytes.len() <= max_bytes, "a read at {offset} is too long");
                 for record in batch.records(&mut self.scratch).unwrap().map(Result::unwrap) {
                     let (key, value) = (record.key.unwrap()[0], record.value.map(Vec::from));
                     let part = match batch.header() {
@@ -416,17 +419,21 @@ impl Scenario<'_> {
     }
 
     fn check(&mut self) -> Verdict<Items> {
-        if self.disk.faults(|faults| faults.is_dead) {
+        if self.process.is_dead() {
             self.crash()?;
         }
-        let found = self.read_all()?;
+        let may_write = self.log.flushed_offset() == self.log.end_offset() || self.random.bool();
+        let found = self.read_all(may_write)?;
         self.expected.compare(&found)?;
-        self.check_isolation(&found)?;
+        self.check_isolation(&found, may_write)?;
+        if !may_write || !self.process.is_immortal() {
+            return Ok(found);
+        }
 
         let timestamp = self.random.i64(900..=self.now_ms);
         let highest = found.values().map(|item| item.timestamp).max().unwrap_or(0);
-        let by_time = self.log.find_by_time(&mut self.workspace, timestamp);
-        let by_highest = self.log.find_max_timestamp(&mut self.workspace);
+        let by_time = self.log.find_by_time(&mut self.process.workspace, timestamp);
+        let by_highest = self.log.find_max_timestamp(&mut self.process.workspace);
         for (lookup, timestamp) in [(by_time, timestamp), (by_highest, highest)] {
             let mut lookup = lookup.map_err(|e| e.to_string())?;
             if self.random.bool() {
