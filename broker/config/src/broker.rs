@@ -112,7 +112,7 @@ settings! {
             Setting::new("log.retention.check.interval.ms", Long(1)).default("300000"),
         /// How long a deleted segment stays readable for the responses that are being sent from it.
         log_segment_delete_delay_ms: u64 = Setting::new("log.segment.delete.delay.ms", Long(0)).default("60000"),
-        /// Ringlog only. How often logs are flushed to disk. -1 leaves flushing to the kernel, as Kafka does.
+        /// Ringlog only. How often records that write caching has left unflushed are flushed to disk, and checkpoints are considered. -1 leaves flushing to the kernel, as Kafka does.
         log_flush_background_interval_ms: Option<u64> =
             Setting::new("log.flush.background.interval.ms", Long(-1)).default("5000"),
         /// Ringlog only. How fast the scrubber reads logs to find corruption. -1 disables it.

@@ -9,14 +9,18 @@ use std::time::Duration;
 use ringlog_partition::NextFetch;
 use ringlog_protocol::NodeId;
 use ringlog_replica::FetchPosition;
-use ringlog_runtime::spawn;
 use ringlog_runtime::sync::Notify;
+use ringlog_runtime::{spawn, timeout};
 use ringlog_shard::{Partition, PartitionKey, Shard};
 
 use super::partition_states::PartitionStates;
 
 /// After a change of leader, most failures only mean that the other node has yet to hear of it.
 const FIRST_BACKOFF: Duration = Duration::from_millis(5);
+
+/// After this long, the partitions on a slow disk no longer hold up the others. It is far more than a sync takes, since
+/// one that returns may cost the request that is under way.
+const STORE_WAIT_MAX: Duration = Duration::from_millis(250);
 
 /// A throttled partition looks this often at whether the rate has changed.
 const THROTTLE_DELAY_MAX: Duration = Duration::from_secs(1);
@@ -58,8 +62,10 @@ impl ReplicaFetcher {
     /// A follower reports records only once they are as safe here as the settings ask.
     pub(super) async fn store_due(&self) {
         let is_storing = |it: &&Rc<Partition>| it.machine().is_storing();
-        let storing = self.states().due().filter(is_storing).cloned().collect();
-        self.shard.until_stored(storing).await;
+        let storing: Vec<_> = self.states().due().filter(is_storing).cloned().collect();
+        if !storing.is_empty() {
+            let _the_rest_sit_out = timeout(STORE_WAIT_MAX, self.shard.until_stored(storing)).await;
+        }
     }
 
     /// The position to report, unless the partition has to sit this request out.
@@ -86,13 +92,21 @@ impl ReplicaFetcher {
             }
             NextFetch::Poisoned => self.fail_to_write(partition, "its log here has failed a sync"),
             NextFetch::Unavailable if partition.machine().is_storing() => {
-                self.states().make_due(partition.key);
+                self.states().pause(partition.key);
+                spawn(self.clone().resume_when_stored(partition.clone()));
             }
             NextFetch::Unavailable => {
                 self.fail(partition, "its log here cannot be written and synced");
             }
         }
         None
+    }
+
+    async fn resume_when_stored(self: Rc<Self>, partition: Rc<Partition>) {
+        let key = partition.key;
+        self.shard.until_stored(vec![partition]).await;
+        self.states().make_due(key);
+        self.wake();
     }
 
     /// The other partitions carry on meanwhile.

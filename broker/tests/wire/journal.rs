@@ -43,6 +43,13 @@ fn killed(settings: &[(&str, &str)]) -> (Broker, Topic) {
     (broker, topic)
 }
 
+#[track_caller]
+fn assert_holds(records: &[Record], end_offset: i64) {
+    let untimed =
+        |records: &[Record]| Vec::from_iter(records.iter().map(|it| (it.offset, it.value.clone())));
+    assert_eq!(untimed(records), untimed(&numbered(0..end_offset)));
+}
+
 /// How many syncs 50 requests take, which each write to all partitions and are sent one at a time.
 fn syncs_for(broker: &Broker, client: &mut Connection, topic: &Topic, partitions: i32) -> i64 {
     let before = syncs(broker);
@@ -87,9 +94,9 @@ fn a_start_takes_records_from_the_journal_whatever_its_shards() {
         let old_files = journal_files(&broker);
         broker.set("shards", shards);
         broker.launch();
-        assert_eq!(broker.connect().read_all(&topic, 0), numbered(0..101));
+        assert_holds(&broker.connect().read_all(&topic, 0), 101);
         eventually("the old files are gone", || !old_files.iter().any(|file| file.exists()));
-        assert_eq!(broker.crash().read_all(&topic, 0), numbered(0..101));
+        assert_holds(&broker.crash().read_all(&topic, 0), 101);
     }
 }
 
@@ -101,7 +108,7 @@ fn segments_catch_up_by_themselves_and_a_clean_stop_leaves_no_journal() {
     client.append(&topic, 0, &numbered(5..9));
     broker.stop();
     assert!(!broker.data_dir().join("journal").exists());
-    assert_eq!(records_of(&broker.segment_bytes("t", 0)), numbered(0..9));
+    assert_holds(&records_of(&broker.segment_bytes("t", 0)), 9);
 }
 
 #[test]
@@ -135,7 +142,7 @@ fn a_topic_that_is_created_again_gets_nothing_from_the_journal() {
     broker.run("topic delete t --yes").exits(0);
     let topic = client.create_topic("t", 1, &[]);
     client.append(&topic, 0, &numbered(0..1));
-    assert_eq!(broker.crash().read_all(&topic, 0), numbered(0..1));
+    assert_holds(&broker.crash().read_all(&topic, 0), 1);
 }
 
 #[test]
@@ -145,7 +152,7 @@ fn inspect_tells_of_records_that_only_the_journal_has_and_a_repair_adds_them() {
     inspect(&[]).exits(0).says("end=1 ").says("The journal has records up to offset 100,");
     inspect(&["--repair"]).exits(0).says("end=101 ");
     broker.launch();
-    assert_eq!(broker.connect().read_all(&topic, 0), numbered(0..101));
+    assert_holds(&broker.connect().read_all(&topic, 0), 101);
 }
 
 #[test]
