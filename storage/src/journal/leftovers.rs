@@ -108,11 +108,19 @@ impl Leftovers {
             return Ok(());
         }
         let alone = replaying.write().unwrap_or_else(PoisonError::into_inner);
-        if !replayed.lock().unwrap_or_else(PoisonError::into_inner).contains(dir.path()) {
+        let opened =
+            replayed.lock().unwrap_or_else(PoisonError::into_inner).get(dir.path()).cloned();
+        if opened.is_none() {
             self.inherited.replay(dir)?;
         }
         drop(alone);
-        mark::sync_segments(dir, &names).map(drop)
+        // Only one sync hears of a lost write, so this one shares its turns and its failure with the log's own.
+        let shared = opened.as_ref().unwrap_or(dir);
+        shared.check_poison()?;
+        match mark::sync_segments(shared, &names) {
+            Err(Error::Cancelled) => mark::sync_segments(dir, &names).map(drop),
+            synced => synced.map(drop),
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::io::IoSlice;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 use ringlog_protocol::Offset;
 use ringlog_protocol::batch::BatchHeader;
 
@@ -35,8 +35,8 @@ enum Source {
 #[derive(Default)]
 pub(super) struct Inherited {
     pub(super) contents: Vec<Contents>,
-    /// The logs' directories that have had their entries.
-    pub(super) replayed: Mutex<HashSet<PathBuf>>,
+    /// The logs' directories that have had their entries, each as its log has it.
+    pub(super) replayed: Mutex<HashMap<PathBuf, Dir>>,
     /// Held for reading by each log that is being opened, and for writing by anybody else who replays.
     pub(super) replaying: RwLock<()>,
 }
@@ -61,6 +61,11 @@ impl Redo {
         tail: Option<(Place, Vec<u8>)>,
     ) -> Self {
         Self(Some(Source::Closed(Arc::new(Closed { journal_id, laps, tail }))))
+    }
+
+    /// Whether its files are used again once it is dropped, so that the log has to [do without](mark::retire) them.
+    pub(crate) fn is_borrowed(&self) -> bool {
+        matches!(self.0, Some(Source::Closed(_)))
     }
 
     /// Returns an offset below which the log has been durable.
@@ -91,13 +96,13 @@ impl Inherited {
         if !entries.write(dir, mark)? {
             mark::retire(dir, synced_offset)?;
         }
-        self.replayed.lock().unwrap_or_else(PoisonError::into_inner).insert(dir.path().to_owned());
+        let mut replayed = self.replayed.lock().unwrap_or_else(PoisonError::into_inner);
+        replayed.insert(dir.path().to_owned(), dir.clone());
         Ok(synced_offset)
     }
 }
 
 impl Closed {
-    /// The log will not hold on to the laps, so it is synced.
     fn replay(&self, dir: &Dir) -> Result<Offset> {
         let mark = JournalMark::find(&dir.list()?).filter(|mark| mark.id == self.journal_id);
         let Some(mark) = mark else { return Ok(Offset(0)) };
@@ -106,8 +111,7 @@ impl Closed {
         let mut entries = Entries::gather(mark.id, contents.iter().map(|it| &**it));
         entries.list.extend(self.tail.iter().map(|(place, bytes)| (*place, &bytes[..])));
         let synced_offset = entries.synced_offset;
-        entries.write(dir, mark)?;
-        mark::retire(dir, synced_offset).map(|()| synced_offset)
+        entries.write(dir, mark).map(|_| synced_offset)
     }
 }
 

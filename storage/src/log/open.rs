@@ -82,6 +82,10 @@ impl Log {
         let mut recovery =
             Recovery::new(&dir, &config, checkpoint.as_ref(), &listing, reach, now_ms);
         recovery.recover_segments()?;
+        if expected.redo.is_borrowed() {
+            // Not earlier, since recovery writes again what a failed sync has given up.
+            recovery.leave_journals()?;
+        }
         listing.remove_marks(&dir)?;
         let Recovery {
             segments,

@@ -328,7 +328,7 @@ impl<'a> Recovery<'a> {
     }
 
     /// Other records may come to lie where the missing ones did, and no entry must overwrite those.
-    fn leave_journals(&mut self) -> Result<()> {
+    pub(super) fn leave_journals(&mut self) -> Result<()> {
         match self.journal_mark.take() {
             Some(_) => mark::retire(self.dir, self.reach.journaled_offset),
             None => Ok(()),
@@ -361,7 +361,8 @@ impl<'a> Recovery<'a> {
             record.next_offset <= gap.start.0
                 && next.is_some_and(|next| next.base_offset >= gap.end.0)
         });
-        if is_recorded || self.listing.has_synced_mark {
+        let has_marked_end = self.listing.gap_marks.iter().any(|mark| mark.end == gap.end);
+        if is_recorded || self.listing.has_synced_mark || has_marked_end {
             return Ok(is_recorded);
         }
         let is_compacted = self.config.cleanup_policy.compact;

@@ -9,7 +9,7 @@ use ringlog_protocol::batch::{BatchBuilder, BatchHeader, Compression, ProducerSt
 use ringlog_protocol::{LeaderEpoch, Offset};
 use ringlog_testkit::seeds;
 
-use super::process::Process;
+use super::process::{Ending, Process};
 use crate::disk::SECTOR_BYTES;
 use crate::simulated::{Disk, Loss};
 use crate::{Error, Log};
@@ -177,5 +177,29 @@ fn the_segments_take_over_from_a_journal_that_fails_a_sync() {
         assert!(rig.logs.iter().any(|log| log.flushed_offset() == log.end_offset()), "seed {seed}");
         rig.commit(seed as usize % 4).unwrap();
         rig.assert_power_cut_loses_nothing(seed);
+    }
+}
+
+#[test]
+fn replayed_records_outlive_a_failed_sync_and_a_power_cut_while_their_log_is_opened_again() {
+    for operation in 0.. {
+        let disk = Disk::mount(operation.into(), None);
+        let mut rig = Rig::new(&disk, 0);
+        rig.commit(8).unwrap();
+        rig.start_again();
+        disk.faults(|faults| faults.next_sync_fails = true);
+        rig.process.retire_leftovers();
+        assert!(rig.logs.iter().any(Log::is_poisoned), "no log has heard of the failure");
+        rig.process.retire_leftovers();
+
+        rig.process.planned_ending = Some(Ending::PowerCut);
+        disk.faults(|faults| faults.dies_after = Some(operation));
+        let logs = rig.logs.iter_mut().collect();
+        let (_, ending) = rig.process.restart(logs, (Ending::Reopen, NOW_MS), || {}).unwrap();
+        disk.faults(|faults| faults.dies_after = None);
+        rig.assert_power_cut_loses_nothing(0);
+        if ending == Ending::Reopen {
+            return;
+        }
     }
 }
