@@ -184,7 +184,7 @@ impl<'a> Process<'a> {
         }
     }
 
-    fn retire_leftovers(&mut self) {
+    pub(super) fn retire_leftovers(&mut self) {
         self.leftovers.take_if(|leftovers| leftovers.retire().is_ok());
     }
 
