@@ -6,7 +6,7 @@ use std::time::Instant;
 use ringlog_controller::{
     Command, CommandHandler, Controller, ElectionType, Heartbeat, Layout, NewTopic, Registration,
 };
-use ringlog_metadata::{IsrMember, IsrProposal, PartitionKey};
+use ringlog_metadata::{IsrMember, IsrProposal, PartitionKey, TRANSACTIONS_TOPIC};
 use ringlog_protocol::{NodeId, message, wire_structs};
 use uuid::Uuid;
 
@@ -24,6 +24,7 @@ wire_structs! {
         /// A topic of the same name to delete first.
         replaces: Uuid,
         partitions: Vec<Replicas>,
+        is_internal: bool,
     }
 
     pub struct Replicas {
@@ -61,7 +62,8 @@ impl Command for CreateTopic {
             controller.delete_topic(&old).expect("it is there");
         }
         let layout = Layout::Assigned(self.partitions.into_iter().map(|it| it.nodes).collect());
-        let _ = controller.create_topic(NewTopic { name: TOPIC.into(), layout, settings: vec![] });
+        let name = if self.is_internal { TRANSACTIONS_TOPIC } else { TOPIC }.into();
+        let _ = controller.create_topic(NewTopic { name, layout, settings: vec![] });
         Done {}
     }
 }

@@ -22,6 +22,8 @@ pub enum Violation {
     SplitMetadata(Box<[PartitionState; 2]>),
     #[error("term {term} has had two active controllers")]
     TwoControllers { term: i64 },
+    #[error("node {node} takes a journal for damaged")]
+    DamagedJournal { node: NodeId },
     #[error("node {node} gave up: {reason}")]
     Fatal { node: NodeId, reason: String },
     #[error("gave up waiting until {0}")]

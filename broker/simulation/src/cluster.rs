@@ -6,7 +6,7 @@ use bytes::Bytes;
 use ringlog_config::Config;
 use ringlog_controller::{Command, EncodedCommand};
 use ringlog_datadir::DiskState;
-use ringlog_metadata::{Image, NO_LEADER, PartitionKey, PartitionState};
+use ringlog_metadata::{Image, NO_LEADER, PartitionKey, PartitionState, TRANSACTIONS_TOPIC};
 use ringlog_partition::Acks;
 use ringlog_protocol::batch::{BatchBuilder, Compression, ProducerStamp, Scratch};
 use ringlog_protocol::{ErrorCode, NodeId};
@@ -19,7 +19,7 @@ use super::checker::Violation;
 use super::driver::Driver;
 use super::environment::{Environment, FaultRates, Path, Plane};
 use super::event::{Delivery, Event};
-use super::host::{Host, RestoreMethod};
+use super::host::{Death, Host, RestoreMethod};
 
 pub type Outcome = Result<(), Violation>;
 
@@ -129,9 +129,12 @@ impl Cluster {
     /// If that ends the process, its connections close.
     fn act(&mut self, id: NodeId, action: impl FnOnce(&mut Host, &mut Environment)) {
         let host = self.hosts.get_mut(&id).expect("there is such a node");
+        host.reap(&mut self.env);
         let was_up = host.is_up();
         action(host, &mut self.env);
-        if was_up && !host.is_up() {
+        let has_ended = was_up && !host.is_up();
+        host.reap(&mut self.env);
+        if has_ended {
             for &node in self.hosts.keys().filter(|&&other| other != id) {
                 let hangup = Delivery { node, run: None, event: Event::ConnectionClosed(id) };
                 self.env.send(Plane::Control, id, hangup);
@@ -165,6 +168,15 @@ impl Cluster {
         self.env.trace_line(format_args!("FAULT: cut the power of node {id}"));
         let host = self.hosts.get_mut(&id).expect("there is such a node");
         host.cut_power(loss, &mut self.env);
+    }
+
+    /// See [`Host::doom`]. No connection is seen to close.
+    pub fn doom(&mut self, id: NodeId, operations: u32, death: Death) {
+        self.inject("doom", id, |host, _| host.doom(operations, death));
+    }
+
+    pub fn spare(&mut self, id: NodeId) {
+        self.inject("spare", id, |host, _| host.spare());
     }
 
     pub fn replace_disk(&mut self, id: NodeId) {
@@ -243,20 +255,37 @@ impl Cluster {
     /// Writes a batch of `count` records that is like no other, and returns whether the node took it.
     pub fn write(&mut self, id: NodeId, key: PartitionKey, count: usize, acks: Acks) -> bool {
         let mut batch = BatchBuilder::new();
-        (0..count).for_each(|_| batch.push(0, None, Some(&self.writes.to_be_bytes()), []));
+        (0..count).for_each(|_| batch.push(0, Some(&[]), Some(&self.writes.to_be_bytes()), []));
         let batch = batch.finish(Compression::None, ProducerStamp::NONE, &mut Scratch::new());
         let number = self.append(id, key, (batch.into(), Origin::Producer), acks);
         self.env.answers.get(&number).is_none_or(Result::is_ok)
     }
 
+    /// Has the followers fetch, as they do when an append ends their long polls.
+    pub fn fetch_at_once(&mut self, key: PartitionKey) {
+        for driver in self.hosts.values_mut().filter_map(Host::working_driver) {
+            driver.fetch(key, &mut self.env);
+        }
+    }
+
     pub fn create_topic(&mut self, partitions: &[Vec<NodeId>]) -> Outcome {
+        self.create(partitions, false)
+    }
+
+    /// Its partition comes first among the [keys](Self::keys).
+    pub fn create_internal_topic(&mut self, nodes: Vec<NodeId>) -> Outcome {
+        self.create(&[nodes], true)
+    }
+
+    fn create(&mut self, partitions: &[Vec<NodeId>], is_internal: bool) -> Outcome {
         let partitions = partitions.iter().map(|nodes| Replicas { nodes: nodes.clone() }).collect();
-        let command = CreateTopic { partitions, ..Default::default() };
+        let command = CreateTopic { partitions, is_internal, ..Default::default() };
+        let count = self.keys().len();
         self.retry("the topic exists", |cluster| {
-            if cluster.keys().is_empty() && cluster.all_serve() {
+            if cluster.keys().len() == count && cluster.all_serve() {
                 cluster.submit(cluster.config.brokers[0], &command);
             }
-            Ok(!cluster.keys().is_empty())
+            Ok(cluster.keys().len() > count)
         })
     }
 
@@ -266,8 +295,8 @@ impl Cluster {
     }
 
     pub fn keys(&self) -> Vec<PartitionKey> {
-        let topic = self.image().and_then(|image| image.topic(TOPIC));
-        topic.into_iter().flat_map(|topic| topic.keys()).collect()
+        let topics = [TRANSACTIONS_TOPIC, TOPIC].map(|name| self.image()?.topic(name));
+        topics.into_iter().flatten().flat_map(|topic| topic.keys()).collect()
     }
 
     pub fn state(&self, key: PartitionKey) -> Option<&PartitionState> {

@@ -6,6 +6,7 @@ use std::hash::{DefaultHasher, Hasher};
 
 use ringlog_protocol::{ErrorCode, NodeId};
 use ringlog_replica::Millis;
+use ringlog_storage::simulated::Bug;
 
 use super::checker::StateChecker;
 use super::event::Delivery;
@@ -41,6 +42,8 @@ pub struct Environment {
     pub now: Millis,
     pub random: fastrand::Rng,
     pub fault_rates: FaultRates,
+    /// Planted in the disks of the nodes that are created from now on.
+    pub disk_bug: Option<Bug>,
     pub checker: StateChecker,
     pub trace: Trace,
     /// The results of the clients' writes, by their numbers.
@@ -58,6 +61,7 @@ impl Environment {
             now: 0,
             random: fastrand::Rng::with_seed(seed),
             fault_rates: FaultRates::default(),
+            disk_bug: None,
             checker: StateChecker::default(),
             trace,
             answers: BTreeMap::new(),

@@ -26,7 +26,7 @@ use super::environment::{Environment, Plane};
 use super::event::{Delivery, Event};
 use super::files::{LogFiles, log_dir};
 
-pub use self::disk::RestoreMethod;
+pub use self::disk::{Death, RestoreMethod};
 
 const TICK_MS: Millis = 50;
 
@@ -58,7 +58,7 @@ enum DiskWork {
 
 impl Host {
     pub fn new(config: Arc<BrokerConfig>, env: &mut Environment) -> Self {
-        let files = Rc::new(simulated::Disk::mount(env.random.u64(..), None));
+        let files = Rc::new(simulated::Disk::mount(env.random.u64(..), env.disk_bug));
         Self::blank(config, files, env)
     }
 
@@ -185,6 +185,29 @@ impl Host {
     pub fn cut_power(&mut self, loss: Loss, env: &mut Environment) {
         self.kill(env);
         self.disk.files.cut_power(loss);
+    }
+
+    /// Has `death` strike once the disk has made so many more operations.
+    pub fn doom(&mut self, operations: u32, death: Death) {
+        self.disk.files.faults(|faults| faults.dies_after = Some(operations));
+        self.disk.death = death;
+    }
+
+    pub fn spare(&mut self) {
+        self.disk.files.faults(|faults| faults.dies_after = None);
+    }
+
+    /// Ends the process if its [doom](Self::doom) has come. Since then, its disk has refused everything.
+    pub fn reap(&mut self, env: &mut Environment) {
+        if self.disk.files.faults(|faults| std::mem::take(&mut faults.is_dead)) {
+            let (id, death) = (self.config.node_id, self.disk.death);
+            env.trace_line(format_args!("FAULT: node {id} meets its {death:?}"));
+            self.spare();
+            match death {
+                Death::Kill => self.kill(env),
+                Death::PowerCut(loss) => self.cut_power(loss, env),
+            }
+        }
     }
 
     pub fn fail_next_sync(&mut self) {

@@ -19,6 +19,7 @@ mod environment;
 mod event;
 mod files;
 mod host;
+mod power_cuts;
 mod records;
 mod scale;
 mod scenarios;

@@ -1,5 +1,5 @@
 //! A scenario for each known way to lose data. Each must pass, and most must also cause the expected violation when
-//! their safeguard is switched off. Brokers 1, 2 and 3 hold one partition, which broker 1 leads at first. Node 9 is the
+//! their safeguard is switched off under write caching. Brokers 1, 2 and 3 hold one partition, which broker 1 leads at first. Node 9 is the
 //! controller.
 
 mod damage;
@@ -25,9 +25,17 @@ struct Scenario {
     key: PartitionKey,
 }
 
+/// With write caching, and without.
 fn play(script: fn(&mut Scenario) -> Outcome) -> Outcome {
-    let settings = [("min.insync.replicas", "2"), ("auto.leader.rebalance.enable", "false")];
-    let settings = settings.map(|(name, value)| (name, value.to_owned())).into();
+    play_with(true, script).and_then(|()| play_with(false, script))
+}
+
+fn play_with(write_caching: bool, script: fn(&mut Scenario) -> Outcome) -> Outcome {
+    let settings = vec![
+        ("min.insync.replicas", "2".to_owned()),
+        ("auto.leader.rebalance.enable", "false".to_owned()),
+        ("log.write.caching", write_caching.to_string()),
+    ];
     let config = ClusterConfig { voters: vec![CONTROLLER], brokers: vec![N1, N2, N3], settings };
     let mut cluster = Cluster::new(config, Environment::new(0, Trace::Printed));
     cluster.create_topic(&[vec![N1, N2, N3]])?;
@@ -44,7 +52,7 @@ fn needs_safeguard(
     script: fn(&mut Scenario) -> Outcome,
 ) {
     assert_eq!(play(script), Ok(()));
-    assert_eq!(without_safeguard(safeguard, || play(script)), Err(violation));
+    assert_eq!(without_safeguard(safeguard, || play_with(true, script)), Err(violation));
 }
 
 fn data(from: NodeId, to: NodeId) -> Path {
@@ -318,6 +326,29 @@ fn a_replica_that_left_the_in_sync_set_gives_back_what_a_power_cut_took_from_the
 }
 
 #[test]
+fn only_write_caching_leaves_a_record_to_a_replica_that_does_not_know_it_is_committed() {
+    let script = |scenario: &mut Scenario| {
+        scenario.cut(data(N1, N2));
+        scenario.write(N1, ACKS_ALL);
+        scenario.await_end(N3, Offset(1))?;
+        scenario.cut(data(N1, N3));
+        scenario.heal(data(N1, N2));
+        scenario.await_acknowledged(1)?;
+        scenario.cluster.kill(N3);
+        scenario.await_in_sync(&[N1, N2])?;
+
+        // Node 3 stays away for longer than the election waits.
+        for node in [N1, N2] {
+            scenario.cluster.cut_power(node, Loss::All);
+            scenario.cluster.start(node);
+        }
+        scenario.cluster.run_for(15_000)
+    };
+    assert_eq!(play_with(false, script), Ok(()));
+    assert_eq!(play_with(true, script), Err(Lost { node: N1, offset: Offset(0) }));
+}
+
+#[test]
 fn a_new_leader_does_not_report_an_end_that_is_behind() {
     needs_safeguard(
         Safeguard::WithholdEndOffset,
@@ -380,9 +411,8 @@ fn a_partition_that_was_born_short_of_replicas_outlives_its_only_one() {
             cluster.image().is_some_and(|image| !image.is_active(N2) && !image.is_active(N3))
         })?;
         let partitions = vec![Replicas { nodes: vec![N1, N2, N3] }];
-        scenario
-            .cluster
-            .submit(CONTROLLER, &CreateTopic { replaces: scenario.key.topic_id, partitions });
+        let (replaces, is_internal) = (scenario.key.topic_id, false);
+        scenario.cluster.submit(CONTROLLER, &CreateTopic { replaces, partitions, is_internal });
         scenario.wait_a_moment()?;
         scenario.cluster.replace_disk(N1);
         Ok(())

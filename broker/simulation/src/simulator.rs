@@ -15,6 +15,7 @@ use super::admin::{CreateTopic, Reassign, Replicas};
 use super::cluster::{ACKS_ALL, Cluster, ClusterConfig, Outcome};
 use super::damage::Backups;
 use super::environment::{Environment, FaultRates, Path};
+use super::host::Death;
 
 const FAULT_PERIOD_MS: Millis = 8000;
 const PARTITIONS: usize = 2;
@@ -22,7 +23,7 @@ const PARTITIONS: usize = 2;
 const LONGEST_FAULT_MS: Millis = 2000;
 
 /// Short timers put more failovers into a run.
-const SETTINGS: &[(&str, &str)] = &[
+pub const SHORT_TIMERS: &[(&str, &str)] = &[
     ("controller.quorum.fetch.timeout.ms", "800"),
     ("controller.quorum.election.timeout.ms", "400"),
     ("broker.heartbeat.interval.ms", "250"),
@@ -32,6 +33,8 @@ const SETTINGS: &[(&str, &str)] = &[
 
 enum Recovery {
     Start(NodeId),
+    /// For a node that may not have met its doom.
+    SpareAndStart(NodeId),
     Resume(NodeId),
     Heal(Vec<Path>),
     HealDisk(NodeId),
@@ -41,7 +44,10 @@ pub struct Simulator {
     pub cluster: Cluster,
     /// Whether the topic is spared from being deleted and created again.
     pub keeps_topic: bool,
+    /// Whether all that is committed is synced, so that power cuts count as no loss of data.
+    pub is_durable: bool,
     min_isr: usize,
+    replication_factor: usize,
     /// The nodes that have lost data since the cluster was last healthy. They must stay fewer than
     /// `min.insync.replicas`, or no guarantee holds.
     damaged: BTreeSet<NodeId>,
@@ -61,19 +67,27 @@ impl Simulator {
             _ => (vec![1, 2, 3], vec![1, 2, 3]),
         };
         let min_isr = random.choice([1, 2, 2, 2, 2, 3]).unwrap();
-        let mut settings: Vec<_> = SETTINGS.iter().map(|&(name, it)| (name, it.into())).collect();
+        let mut settings: Vec<_> =
+            SHORT_TIMERS.iter().map(|&(name, it)| (name, it.into())).collect();
         settings.push(("min.insync.replicas", min_isr.to_string()));
         settings.push(("log.roll.ms", random.choice([700, 3000, 60_000]).unwrap().to_string()));
+        let is_durable = random.u8(..5) < 3;
+        if !is_durable {
+            settings.push(("log.write.caching", "true".into()));
+        }
         if random.u8(..5) == 0 {
             settings.push(("log.flush.interval.messages", random.u8(1..4).to_string()));
         }
+        let replication_factor = if min_isr == 1 && random.bool() { 1 } else { 3 };
         let spares_one_copy = random.u8(..3) == 0;
         let (voters, brokers) = (NodeId::from_wire(&voters), NodeId::from_wire(&brokers));
         let cluster = Cluster::new(ClusterConfig { voters, brokers, settings }, env);
         Self {
             cluster,
             keeps_topic: false,
+            is_durable,
             min_isr,
+            replication_factor,
             damaged: BTreeSet::new(),
             spares_one_copy,
             backups: Backups::new(),
@@ -82,7 +96,7 @@ impl Simulator {
     }
 
     pub fn run(&mut self) -> Outcome {
-        let partitions = [(); PARTITIONS].map(|()| self.some_brokers(3));
+        let partitions = [(); PARTITIONS].map(|()| self.some_replicas());
         self.cluster.create_topic(&partitions)?;
         // Some runs have a fault every other second, and some have several at all times.
         let fault_percent = self.random().u8(3..20);
@@ -143,7 +157,15 @@ impl Simulator {
             self.damaged.clear();
         }
         let id = self.some_victim();
-        let recovery = match self.random().u8(..28) {
+        let recovery = match self.random().u8(..32) {
+            31 if self.is_durable => return self.cut_all_power(),
+            28.. => {
+                let is_cut = self.is_durable && self.cluster.env.happens(75);
+                let death = if is_cut { Death::PowerCut(self.some_loss()) } else { Death::Kill };
+                let operations = self.random().u32(..30);
+                self.cluster.doom(id, operations, death);
+                Recovery::SpareAndStart(id)
+            }
             26.. => return self.cluster.fail_next_sync(id),
             20.. => {
                 let Some(recovery) = self.inject_disk_fault(id) else { return };
@@ -153,8 +175,8 @@ impl Simulator {
                 self.cluster.kill(id);
                 Recovery::Start(id)
             }
-            4..7 if self.may_damage(id) => {
-                let loss = self.random().choice([Loss::All, Loss::Random, Loss::Random]).unwrap();
+            4..7 if self.is_durable || self.may_damage(id) => {
+                let loss = self.some_loss();
                 self.cluster.cut_power(id, loss);
                 Recovery::Start(id)
             }
@@ -179,8 +201,20 @@ impl Simulator {
             _ if self.spares_one_copy => return,
             _ => return self.administer(),
         };
+        self.plan(recovery);
+    }
+
+    fn plan(&mut self, recovery: Recovery) {
         let due = self.cluster.env.now + self.random().i64(0..LONGEST_FAULT_MS);
         self.recoveries.push((due, recovery));
+    }
+
+    fn cut_all_power(&mut self) {
+        for id in self.cluster.ids() {
+            let loss = self.some_loss();
+            self.cluster.cut_power(id, loss);
+            self.plan(Recovery::Start(id));
+        }
     }
 
     fn damage_a_log(&mut self) {
@@ -226,7 +260,10 @@ impl Simulator {
         match self.random().u8(..12) {
             0 if !self.keeps_topic => {
                 let partitions = vec![Replicas { nodes }; PARTITIONS];
-                self.cluster.submit(id, &CreateTopic { replaces: topic_id, partitions });
+                self.cluster.submit(
+                    id,
+                    &CreateTopic { replaces: topic_id, partitions, is_internal: false },
+                );
             }
             1..3 => self.cluster.submit(id, &Reassign { topic_id, index, target: Vec::new() }),
             _ => self.cluster.submit(id, &Reassign { topic_id, index, target: nodes }),
@@ -245,6 +282,10 @@ impl Simulator {
                     return true;
                 }
                 Recovery::Start(id) => cluster.start(*id),
+                Recovery::SpareAndStart(id) => {
+                    cluster.spare(*id);
+                    cluster.start(*id);
+                }
                 Recovery::Resume(id) => cluster.resume(*id),
                 Recovery::HealDisk(id) => cluster.set_disk(*id, DiskState::Healthy, 0),
                 Recovery::Heal(paths) => paths.iter().for_each(|&path| cluster.env.heal(path)),
@@ -272,7 +313,15 @@ impl Simulator {
         self.random().choice(keys)
     }
 
-    pub fn some_brokers(&mut self, count: usize) -> Vec<NodeId> {
+    fn some_loss(&mut self) -> Loss {
+        self.random().choice([Loss::All, Loss::Random, Loss::Random]).unwrap()
+    }
+
+    pub fn some_replicas(&mut self) -> Vec<NodeId> {
+        self.some_brokers(self.replication_factor)
+    }
+
+    fn some_brokers(&mut self, count: usize) -> Vec<NodeId> {
         let mut brokers = self.cluster.config.brokers.clone();
         self.random().shuffle(&mut brokers);
         brokers.truncate(count);

@@ -13,7 +13,7 @@ use crate::environment::Environment;
 use crate::records::Records;
 
 impl Driver {
-    /// Lets `look` read an open log. `None` if there is none, or the read fails.
+    /// Lets `look` use an open log. `None` if there is none, or that fails.
     pub fn inspect<T>(
         &mut self,
         key: PartitionKey,

@@ -29,7 +29,7 @@ impl Driver {
         let leader_epoch = machine.replica().leader_epoch();
         let position = match machine.next_fetch(env.now) {
             NextFetch::From(position) => position,
-            NextFetch::AfterSync => return self.sync_for_fetch(key, Some(leader_epoch), env),
+            NextFetch::AfterSync => return self.sync_for_fetch(key, leader_epoch, env),
             NextFetch::Poisoned => return self.leave_isr(key, env),
             NextFetch::After(_) | NextFetch::Unavailable => return,
         };
@@ -46,12 +46,7 @@ impl Driver {
         env.send(Plane::Data, follower, Delivery { node: leader, run: None, event });
     }
 
-    fn sync_for_fetch(
-        &mut self,
-        key: PartitionKey,
-        joins_in: Option<LeaderEpoch>,
-        env: &mut Environment,
-    ) {
+    fn sync_for_fetch(&mut self, key: PartitionKey, joins_in: LeaderEpoch, env: &mut Environment) {
         let job = self.step_on_log(key, env, |machine, _| Ok(Log::begin_sync(machine.log_mut()?)));
         if let Ok(Some(job)) = job {
             self.start_job(key, Job::FollowerSync(job, joins_in), env);

@@ -14,7 +14,7 @@ pub(super) enum Job {
     /// A sync that acknowledgements wait for.
     AwaitedSync(SyncJob),
     /// A sync that a follower's next fetch waits for, and the epoch in which that may join it to the in-sync set.
-    FollowerSync(SyncJob, Option<LeaderEpoch>),
+    FollowerSync(SyncJob, LeaderEpoch),
     /// A sync or a checkpoint in the background.
     Flush(SyncJob),
     Deletion(DeletionJob),
@@ -24,13 +24,21 @@ pub(super) enum Job {
 
 impl Driver {
     pub(super) fn start_job(&mut self, key: PartitionKey, job: Job, env: &mut Environment) {
-        let number = self.next_number();
+        let number = self.schedule_job(env);
         self.jobs.insert(number, (key, job));
-        let (node, run) = (self.config.node_id, Some(self.run));
+    }
+
+    /// Returns the number with which [`run_job`](Self::run_job) will be called.
+    pub(super) fn schedule_job(&mut self, env: &mut Environment) -> u32 {
+        let (number, node, run) = (self.next_number(), self.config.node_id, Some(self.run));
         env.soon(Delivery { node, run, event: Event::RunJob(number) });
+        number
     }
 
     pub fn run_job(&mut self, number: u32, env: &mut Environment) {
+        if let Some(work) = self.journal_work.remove(&number) {
+            return self.run_journal_work(work, env);
+        }
         let (Some((key, job)), now) = (self.jobs.remove(&number), env.now) else { return };
         match job {
             Job::AwaitedSync(job) => {
@@ -42,7 +50,7 @@ impl Driver {
             Job::FollowerSync(job, joins_in) => {
                 let synced = self.step(key, env, |machine, _, _| {
                     machine.finish_sync(job.run())?;
-                    joins_in.into_iter().for_each(|epoch| machine.synced_for_joining(epoch, now));
+                    machine.synced_for_joining(joins_in, now);
                     Ok(())
                 });
                 self.fetch_after(key, synced, env);

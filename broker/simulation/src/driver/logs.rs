@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ringlog_config::BrokerConfig;
 use ringlog_metadata::{Image, ImageDelta, PartitionKey};
-use ringlog_partition::{OfflineLog, PartitionName, close_log, touched};
+use ringlog_partition::{OfflineLog, PartitionName, close_log, open_log, touched};
 use ringlog_protocol::{LeaderEpoch, Offset};
 use ringlog_replica::{Millis, proposal_without_log};
 use ringlog_storage::simulated::Disk;
@@ -34,7 +34,7 @@ impl Driver {
     ) -> Self {
         let keys = Vec::from_iter(image.partitions_on(config.node_id));
         for dir in fs::read_dir(disk.root()).unwrap().map(|entry| entry.unwrap().path()) {
-            if !keys.iter().any(|&key| log_dir(&disk, key) == dir) {
+            if !dir.ends_with("journal") && !keys.iter().any(|&key| log_dir(&disk, key) == dir) {
                 disk.erase(&dir);
             }
         }
@@ -48,12 +48,18 @@ impl Driver {
             offline: BTreeMap::new(),
             next_reopen_at: 0,
             jobs: BTreeMap::new(),
+            journaling: Default::default(),
+            journal_work: BTreeMap::new(),
             counter: 0,
             proposals: Vec::new(),
         };
+        if !driver.read_leftovers(env) {
+            return driver;
+        }
+        driver.start_journal(env);
         for key in keys {
             let end_offset = ends.get(&key).copied().unwrap_or(Offset(0));
-            driver.open(key, Expectations { end_offset, ..Default::default() }, None, env);
+            driver.open_first(key, end_offset, env);
         }
         driver
     }
@@ -61,20 +67,25 @@ impl Driver {
     /// Stops cleanly. Also says whether every log is synced.
     pub fn stop(mut self, env: &mut Environment) -> (LogEnds, bool) {
         let (mut ends, mut is_all_synced) = (LogEnds::new(), true);
-        for key in Vec::from_iter(self.partitions.keys().copied()) {
+        for key in self.keys() {
             if let Some((_, log)) = self.retire(key, env) {
                 ends.insert(key, log.end_offset());
                 is_all_synced &= close_log(log);
             }
         }
         ends.extend(self.offline.iter().map(|(&key, (log, _))| (key, log.expected.end_offset)));
-        (ends, is_all_synced && self.offline.is_empty())
+        is_all_synced &= self.offline.is_empty();
+        if is_all_synced {
+            self.remove_journal();
+        }
+        (ends, is_all_synced)
     }
 
     pub fn apply_image(&mut self, image: Arc<Image>, changes: &ImageDelta, env: &mut Environment) {
         let node_id = self.config.node_id;
         let is_here = |key| image.partition(key).is_some_and(|it| it.replicas.contains(&node_id));
         let before = std::mem::replace(&mut self.image, image.clone());
+        self.start_journal(env);
         for key in before.partitions_on(node_id).filter(|&key| !is_here(key)) {
             self.retire(key, env);
             self.offline.remove(&key);
@@ -85,9 +96,14 @@ impl Driver {
             if self.partitions.contains_key(&key) {
                 self.assign(key, env);
             } else if !self.offline.contains_key(&key) {
-                self.open(key, Expectations::default(), None, env);
+                self.open_first(key, Offset(0), env);
             }
         }
+    }
+
+    fn open_first(&mut self, key: PartitionKey, end_offset: Offset, env: &mut Environment) {
+        let expected = Expectations { end_offset, redo: self.redo(), ..Default::default() };
+        self.open(key, expected, None, env);
     }
 
     fn open(
@@ -99,8 +115,7 @@ impl Driver {
     ) {
         let (node_id, opening) = (self.config.node_id, self.next_number());
         let topic = self.image.topic_by_id(key.topic_id).expect("the image lists it");
-        let (dir, config) = (log_dir(&self.disk, key), topic.config.log.clone());
-        let log = match Log::open_expecting(dir, topic.id, config, &expected, env.now) {
+        let log = match open_log(log_dir(&self.disk, key), topic, &expected, env.now) {
             Ok(log) => log,
             Err(error) => {
                 env.trace_error(format_args!("node {node_id} cannot open {key:?}"), &error);

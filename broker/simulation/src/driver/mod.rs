@@ -4,6 +4,7 @@
 mod audit;
 mod fetch;
 mod jobs;
+mod journal;
 mod logs;
 mod repair;
 
@@ -20,10 +21,11 @@ use ringlog_protocol::batch::Scratch;
 use ringlog_protocol::{ErrorCode, LeaderEpoch, Offset};
 use ringlog_replica::Millis;
 use ringlog_storage::simulated::Disk;
-use ringlog_storage::{Origin, ValidatedBatch, Workspace};
+use ringlog_storage::{Found, Origin, ValidatedBatch, Workspace};
 
 pub use self::audit::read_unchecked;
 use self::jobs::Job;
+use self::journal::{JournalWork, Journaling};
 pub use self::logs::LogEnds;
 use crate::environment::Environment;
 use crate::records::fingerprint;
@@ -53,6 +55,8 @@ pub struct Driver {
     offline: BTreeMap<PartitionKey, (OfflineLog, Option<Machine>)>,
     next_reopen_at: Millis,
     jobs: BTreeMap<u32, (PartitionKey, Job)>,
+    journaling: Journaling,
+    journal_work: BTreeMap<u32, JournalWork>,
     /// Numbers jobs, and the openings of logs.
     counter: u32,
     /// For the controller.
@@ -107,8 +111,9 @@ impl Driver {
 
     pub fn tick(&mut self, env: &mut Environment) {
         self.reopen_offline_logs(env);
+        self.tend_journal(env);
         let (image, now) = (self.image.clone(), env.now);
-        for key in Vec::from_iter(self.partitions.keys().copied()) {
+        for key in self.keys() {
             if self.partitions.get_mut(&key).is_some_and(|it| std::mem::take(&mut it.needs_visit)) {
                 self.step(key, env, |machine, _, effects| machine.visit(&image, now, effects));
             }
@@ -141,13 +146,10 @@ impl Driver {
                 Effect::Delete(job) => self.start_job(key, Job::Deletion(*job), env),
                 Effect::Propose(proposal) => self.proposals.push(*proposal),
                 Effect::NeedsVisit => self.partitions.get_mut(&key)?.needs_visit = true,
+                Effect::AwaitsJournal(event) => self.await_journal(key, event, env),
+                Effect::Appended { .. } | Effect::Copied { .. } => self.end_round(env),
                 // These wake readers, and here every reader polls.
-                Effect::Appended { .. }
-                | Effect::AwaitsJournal(_)
-                | Effect::Copied { .. }
-                | Effect::Readable { .. }
-                | Effect::NeedsFetches
-                | Effect::RoleChanged => {}
+                Effect::Readable { .. } | Effect::NeedsFetches | Effect::RoleChanged => {}
             }
         }
         if needs_write {
@@ -172,11 +174,14 @@ impl Driver {
         env: &mut Environment,
     ) -> Result<Option<Vec<u8>>, PartitionError> {
         self.step_on_log(key, env, |machine, workspace| {
-            let (log, Range { start, end }) = (machine.log_mut()?, offsets);
-            let Some(range) = log.read(workspace, start, end, max_bytes, true)? else {
-                return Ok(None);
-            };
-            Ok(Some(log.begin_check(workspace, start, &range)?.read()?))
+            let (log, start) = (machine.log_mut()?, offsets.start);
+            Ok(match log.fetch(workspace, offsets, (max_bytes, max_bytes), true)? {
+                None => None,
+                Some(Found::Recent(bytes)) => Some(bytes),
+                Some(Found::InFile(range)) => {
+                    Some(log.begin_check(workspace, start, &range)?.read()?)
+                }
+            })
         })
     }
 
@@ -195,6 +200,11 @@ impl Driver {
             })
         });
         result.unwrap_or(Err(PartitionError::Unknown))
+    }
+
+    /// Those of the partitions that are in service.
+    fn keys(&self) -> Vec<PartitionKey> {
+        self.partitions.keys().copied().collect()
     }
 
     fn next_number(&mut self) -> u32 {

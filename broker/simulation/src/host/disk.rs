@@ -5,7 +5,7 @@ use std::rc::Rc;
 use ringlog_datadir::DiskState;
 use ringlog_quorum::Stored;
 use ringlog_replica::Millis;
-use ringlog_storage::simulated::{self, Backup, Faults};
+use ringlog_storage::simulated::{self, Backup, Faults, Loss};
 
 use crate::event::{Delivery, Event};
 
@@ -18,6 +18,14 @@ pub(super) struct Disk {
     /// What waits for a disk that hangs.
     pub held: Vec<Delivery>,
     pub backup: Option<(Stored, Backup)>,
+    /// What it means when the files stop in the middle of an operation.
+    pub death: Death,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Death {
+    Kill,
+    PowerCut(Loss),
 }
 
 /// How a backup comes back.
@@ -34,7 +42,8 @@ impl Disk {
     pub fn blank(files: Rc<simulated::Disk>) -> Self {
         files.erase(files.root());
         files.faults(|faults| *faults = Faults::default());
-        Self { files, state: DiskState::Healthy, noticed_at: 0, held: Vec::new(), backup: None }
+        let (state, death) = (DiskState::Healthy, Death::Kill);
+        Self { files, state, noticed_at: 0, held: Vec::new(), backup: None, death }
     }
 
     pub fn noticed(&self, now: Millis) -> DiskState {

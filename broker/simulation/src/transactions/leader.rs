@@ -8,7 +8,6 @@ use ringlog_storage::{Log, Origin};
 
 use super::context::{Context, Write};
 use crate::driver::read_unchecked;
-use crate::host::Host;
 
 const NOT_LEADER: ErrorCode = ErrorCode::NOT_LEADER_OR_FOLLOWER;
 
@@ -42,7 +41,7 @@ impl Leader {
         Awaited::Log(self, self.log(context).end_offset())
     }
 
-    /// Without the writes that show a cluster to have recovered. Those have no key, unlike a coordinator's records.
+    /// Without the writes that show a cluster to have recovered. Those have empty keys.
     pub fn coordinator_batches(self, context: &mut Context) -> Bytes {
         let key = context.key(self.index);
         let driver = context.cluster.working_driver(self.node).expect("it leads");
@@ -51,18 +50,16 @@ impl Leader {
         });
         let (bytes, scratch) = (bytes.expect("a leader's log can be read"), &mut Scratch::new());
         let batches = batch::batches(&bytes).map(Result::unwrap);
-        let keyed =
-            batches.filter(|it| it.records(scratch).unwrap().all(|it| it.unwrap().key.is_some()));
+        let keyed = batches
+            .filter(|it| it.records(scratch).unwrap().all(|it| it.unwrap().key != Some(&[])));
         keyed.map(|batch| batch.as_bytes()).collect::<Vec<_>>().concat().into()
     }
 
-    /// Returns the number of the write. The followers fetch at once, as an append ends a long poll.
+    /// Returns the number of the write.
     pub fn append(self, context: &mut Context, batch: Bytes, origin: Origin) -> u32 {
         let (key, cluster) = (context.key(self.index), &mut *context.cluster);
         let number = cluster.append(self.node, key, (batch, origin), Acks::INTERNAL);
-        for driver in cluster.hosts.values_mut().filter_map(Host::working_driver) {
-            driver.fetch(key, &mut cluster.env);
-        }
+        cluster.fetch_at_once(key);
         number
     }
 

@@ -1,5 +1,5 @@
 //! A transactional workload for the simulator. The real transaction coordinator runs on whichever node believes that it
-//! leads the first partition, and producers write to the other two. Their messages are lost, duplicated and delayed,
+//! leads the internal topic, and producers write to the two partitions of another. Their messages are lost, duplicated and delayed,
 //! producers are replaced while they still run, and epochs run out. Afterwards every transaction must be complete or
 //! absent, and none may be open.
 //!
@@ -50,7 +50,10 @@ impl Run {
 
     fn run_with_faults(&mut self) -> super::cluster::Outcome {
         self.simulator.keeps_topic = true;
-        let partitions = [(); 3].map(|()| self.simulator.some_brokers(3));
+        // Write caching applies neither to transactions nor to their coordinator.
+        self.simulator.is_durable = true;
+        let [state_log, partitions @ ..] = [(); 3].map(|()| self.simulator.some_replicas());
+        self.simulator.cluster.create_internal_topic(state_log)?;
         self.simulator.cluster.create_topic(&partitions)?;
         self.shared.keys = self.simulator.cluster.keys();
         let fault_permille = self.simulator.cluster.env.random.u32(1..12);
