@@ -340,12 +340,14 @@ impl<'a> Recovery<'a> {
         let Some(&next) = self.later.front() else { return Ok(()) };
         let gap = segment.next_offset.max(self.listing.start_offset.unwrap_or(Offset(0)))..next;
         // A mark that reaches further is of an end that was lost earlier, and has been written again since.
-        let is_hole = |mark: &Range<Offset>| mark.end == gap.end && holes::overlap(mark, &gap);
-        if gap.is_empty()
-            || self.hole_marks.iter().any(is_hole)
-            || gaps::cover(&self.listing.gap_marks, &gap)
-        {
+        let is_hole = |mark: &&Range<Offset>| mark.end == gap.end && holes::overlap(mark, &gap);
+        let marked_offset = self.hole_marks.iter().filter(is_hole).map(|mark| mark.start).min();
+        let unmarked = gap.start..marked_offset.unwrap_or(gap.end);
+        if unmarked.is_empty() || gaps::cover(&self.listing.gap_marks, &unmarked) {
             Ok(())
+        } else if marked_offset.is_some() {
+            // The segment before a hole has lost its end too.
+            self.mark_hole(gap)
         } else if self.may_be_of_format_2(segment, &gap)? {
             unless_disk_full(gaps::mark(self.dir, gap))
         } else if gap.start < self.reach.owed_offset {

@@ -138,8 +138,8 @@ impl Scanner {
     /// Whether the defect at the cursor, which lasts until `resumed`, is what a write leaves that never reached the disk:
     /// a file that ends early, or zeros to the end of a sector. A journal may have put the next batch back into that sector.
     pub(crate) fn has_unwritten_sector(&mut self, resumed: Option<Cursor>) -> Result<bool> {
-        /// Fewer zeros than this begin most intact batches.
-        const LEADING_ZEROS_MAX: u64 = 6;
+        // An intact batch begins with these, in its offset.
+        let leading_zeros = u64::from(self.cursor.offset.0.leading_zeros() / 8).min(6);
         let (defect, sector_bytes) = (self.cursor.position, SECTOR_BYTES as u64);
         if resumed.is_none()
             && matches!(self.check(defect)?, Err(Defect::Batch(BatchError::Truncated)))
@@ -149,7 +149,7 @@ impl Scanner {
         let (mut start, limit) = (defect, resumed.map_or(self.end_position, |it| it.position));
         while start < limit {
             let end = (start + 1).next_multiple_of(sector_bytes).min(limit);
-            if (start > defect || end - start > LEADING_ZEROS_MAX)
+            if (start > defect || end - start > leading_zeros)
                 && self.bytes(start, (end - start) as usize)?.iter().all(|&byte| byte == 0)
             {
                 return Ok(true);

@@ -290,3 +290,15 @@ fn any_side_file_can_be_lost_or_garbled() {
         }
     }
 }
+
+#[test]
+fn a_hole_grows_when_the_segment_before_it_loses_its_end() {
+    let (mut fixture, batch_bytes) = filled(true);
+    let segments = fixture.files("log");
+    std::fs::remove_file(&segments[1]).unwrap();
+    fixture.reopen().unwrap();
+    assert_eq!(holes(&fixture), [(8, 16)]);
+    edit(&segments[0], |bytes| bytes.truncate(3 * batch_bytes));
+    fixture.reopen().unwrap();
+    assert_eq!(holes(&fixture), [(6, 16)]);
+}
