@@ -154,6 +154,7 @@ impl Journal {
 
     #[cold]
     fn turn_over(&mut self) {
+        self.require_receipts();
         self.write_block();
         self.sealed.extend(self.current.take());
         self.current = self.spare.pop().map(Lap::new);
@@ -205,6 +206,14 @@ impl Journal {
         self.draft.clear();
     }
 
+    /// Has the draft's receipts written and synced, for when no later entry will see to that.
+    fn require_receipts(&mut self) {
+        if self.draft.has_receipts() {
+            self.write_block();
+            self.current.iter().for_each(|lap| lap.required.store(lap.written(), Relaxed));
+        }
+    }
+
     /// A sync that entries wait for. A file has one at a time, and all that is written meanwhile shares the next.
     #[inline]
     pub fn begin_sync(&self) -> Option<JournalSync> {
@@ -213,10 +222,7 @@ impl Journal {
 
     /// To be called about once a second. It has the receipts that no entry has followed written and synced.
     pub fn tick(&mut self) {
-        if self.draft.has_receipts() {
-            self.write_block();
-            self.current.iter().for_each(|lap| lap.required.store(lap.written(), Relaxed));
-        }
+        self.require_receipts();
         self.idle_ticks = self.idle_ticks.saturating_add(1);
         self.retry_ticks = self.retry_ticks.saturating_sub(1);
         if self.idle_ticks == IDLE_TICKS_MAX {

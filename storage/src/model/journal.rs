@@ -46,6 +46,8 @@ impl<'a> Rig<'a> {
             let number = self.process.random.usize(..2);
             self.append(number)?;
             self.process.settle(&mut self.logs[number]).unwrap();
+            self.process.finish_work();
+            self.logs.iter_mut().for_each(|log| self.process.release_journal(log));
         }
         Ok(())
     }
@@ -108,29 +110,32 @@ fn a_damaged_journal_loses_nothing_in_silence_but_its_last_block() {
 
         let files = rig.journal_files();
         let file = rig.process.random.choice(files).unwrap();
-        let used_bytes = fs::read(&file).unwrap().iter().rposition(|&byte| byte != 0).unwrap();
-        let position = rig.process.random.usize(..=used_bytes);
-        // Each batch has had a block of its own. A sector may have parts of two.
-        let mut unnoticed_max = usize::from(!has_last_receipt);
+        let bytes = fs::read(&file).unwrap();
+        let position = rig.process.random.usize(..=bytes.iter().rposition(|&it| it != 0).unwrap());
+        // Each batch has had a block of its own, and the next block has its receipt.
+        let mut unnoticed_max = 0;
         match seed % 3 {
             0 => disk.damage(&file, |bytes| bytes[position] ^= 0x10),
             1 => disk.damage(&file, |bytes| bytes.truncate(position)),
             _ => {
                 let sector = position / SECTOR_BYTES;
                 disk.damage(&file, |it| it.chunks_mut(SECTOR_BYTES).nth(sector).unwrap().fill(0));
-                unnoticed_max += 1;
+                // It may take the end of one block and the start of the file's last.
+                let last_block = memchr::memmem::rfind(&bytes, b"RINGJNL").unwrap();
+                unnoticed_max = usize::from(sector == last_block / SECTOR_BYTES);
             }
         }
         rig.start_again();
 
-        let is_reported = rig.process.damaged_journals() == [file];
+        let (is_reported, mut unnoticed) = (rig.process.damaged_journals() == [file], Vec::new());
         for place in rig.missing() {
             let (number, offset, _) = rig.acknowledged[place];
             let is_named = rig.logs[number].holes().iter().any(|hole| hole.contains(&offset));
-            let is_last = place + unnoticed_max >= rig.acknowledged.len();
-            assert!(is_named || is_reported || is_last, "seed {seed}: {offset} is lost in silence");
+            let has_receipt = has_last_receipt || place + 1 < rig.acknowledged.len();
+            unnoticed.extend((has_receipt && !is_named && !is_reported).then_some(offset));
             (named, reported) = (named + u32::from(is_named), reported + u32::from(is_reported));
         }
+        assert!(unnoticed.len() <= unnoticed_max, "seed {seed}: {unnoticed:?} are lost in silence");
     }
     assert!(is_replay || named > 0 && reported > 0, "the damage has missed the records");
 }

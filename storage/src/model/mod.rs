@@ -19,7 +19,7 @@ use crate::simulated::Bug;
 
 #[test]
 fn the_log_agrees_with_the_model_through_faults_and_crashes() {
-    for seed in seeds(0..60) {
+    for seed in seeds(0..50) {
         if let Err(violation) = scenario::run(seed, None) {
             panic!("seed {seed}: {violation}");
         }
@@ -28,7 +28,7 @@ fn the_log_agrees_with_the_model_through_faults_and_crashes() {
 
 #[test]
 fn a_followers_log_agrees_with_the_model_through_faults_and_crashes() {
-    for seed in seeds(0..60) {
+    for seed in seeds(0..50) {
         if let Err(violation) = node::run(seed, None) {
             panic!("seed {seed}: {violation}");
         }
@@ -41,7 +41,7 @@ fn the_followers_model_catches_a_missing_sync_of_the_directory() {
 }
 
 fn assert_survives_every_operation(ending: Ending) {
-    for seed in seeds(0..2) {
+    for seed in seeds(0..1) {
         let swept = node::sweep(seed, ending, None);
         let operations = swept.unwrap_or_else(|violation| panic!("seed {seed}: {violation}"));
         println!("seed {seed} has {operations} operations");

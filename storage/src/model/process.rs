@@ -199,11 +199,7 @@ impl<'a> Process<'a> {
                 28..62 => self.advance_work(),
                 62..84 => logs.iter_mut().for_each(|log| _ = log.poll_journal(workspace)),
                 84..87 => _ = log.write_behind(workspace),
-                87..93 => {
-                    if log.release_journal(workspace).is_ok_and(|needs_sync| needs_sync) {
-                        _ = log.begin_sync().map(|job| log.finish_sync(job.run()));
-                    }
-                }
+                87..93 => self.release_journal(log),
                 93..96 => {
                     let count = self.random.choice([1, 1, 1, 6, 70]).unwrap();
                     (0..count).for_each(|_| self.tick());
@@ -215,6 +211,12 @@ impl<'a> Process<'a> {
                     self.shard = 1 - self.shard;
                 }
             }
+        }
+    }
+
+    pub(super) fn release_journal(&mut self, log: &mut Log) {
+        if log.release_journal(&mut self.workspace).is_ok_and(|needs_sync| needs_sync) {
+            _ = log.begin_sync().map(|job| log.finish_sync(job.run()));
         }
     }
 
