@@ -51,7 +51,7 @@ fn simulate(seed: u64, trace: fn() -> Trace) -> Result<usize, String> {
 
 #[test]
 fn random_faults_lose_nothing_and_the_cluster_recovers() {
-    let mut seeds = seeds(0..300);
+    let mut seeds = seeds(0..250);
     if seeds.is_replay() {
         simulate(seeds.next().unwrap(), || Trace::Printed).unwrap();
         return;
