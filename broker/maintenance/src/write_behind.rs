@@ -17,6 +17,9 @@ const TAIL_INTERVAL: Duration = Duration::from_millis(500);
 
 const JOURNAL_TICK: Duration = Duration::from_secs(1);
 
+const RETRY_MIN: Duration = Duration::from_secs(2);
+const RETRY_MAX: Duration = Duration::from_secs(600);
+
 impl Maintenance {
     /// Waits for `event`, and says whether the task should go on.
     async fn rest_until(&self, event: impl Future) -> bool {
@@ -76,9 +79,12 @@ impl Maintenance {
                 maintenance.upgrade().iter().for_each(|it| it.changed.notify());
             }
         });
-        if self.rest_until(self.changed.until(|| is_open.get())).await {
-            let node = self.shard.node().clone();
-            self.shard.blocking(move || node.leftovers.retire()).await;
+        let (node, mut pause) = (self.shard.node(), RETRY_MIN);
+        let mut goes_on = self.rest_until(self.changed.until(|| is_open.get())).await;
+        while goes_on && let Err(error) = node.leftovers.retire(&node.disks).await {
+            tracing::warn!("the journals from before this start are kept for now: {error}");
+            goes_on = self.rest(pause).await;
+            pause = RETRY_MAX.min(2 * pause);
         }
     }
 }

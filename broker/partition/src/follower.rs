@@ -85,7 +85,7 @@ impl<T> PartitionMachine<T> {
             return NextFetch::After(delay_ms);
         }
         let Some(log) = &self.log else { return NextFetch::Unavailable };
-        if log.is_poisoned() {
+        if log.is_poisoned() || self.unsynced.has_failed() {
             NextFetch::Poisoned
         } else if log.committable_offset() < log.end_offset() {
             NextFetch::Unavailable

@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use ringlog_common::error_counters::ErrorCounter;
 use ringlog_datadir::DataDirs;
-use ringlog_storage::{Leftovers, Redo, remove_journals};
+use ringlog_storage::{Error, Leftovers, Redo, remove_journals};
+
+use super::disk::Disk;
 
 pub struct LeftoverJournals {
     dirs: Arc<DataDirs>,
@@ -35,13 +37,18 @@ impl LeftoverJournals {
         self.found().as_ref().map(|found| found.redo()).unwrap_or_default()
     }
 
-    /// For when the logs have been opened. It waits for the disks.
-    pub fn retire(&self) {
-        let Some(found) = self.found().clone() else { return };
-        match found.retire() {
-            Ok(()) => *self.found() = None,
-            Err(error) => tracing::error!("the old journals stay until the next start: {error}"),
+    /// Flushes the logs that have had entries, and removes the files. It is for when the logs have been opened, and can be
+    /// tried again.
+    pub async fn retire(&self, disks: &[Arc<Disk>]) -> Result<(), Error> {
+        let Some(found) = self.found().clone() else { return Ok(()) };
+        for step in [Leftovers::flush_logs, Leftovers::remove_files] {
+            for disk in disks {
+                let (found, path) = (found.clone(), disk.path().to_owned());
+                disk.background(move || step(&found, &path)).await??;
+            }
         }
+        *self.found() = None;
+        Ok(())
     }
 
     /// For when every log has been flushed and closed.

@@ -170,11 +170,13 @@ impl Proxy {
             job();
         }
     }
+}
 
-    fn covers(&self, path: &Path) -> bool {
-        let rest = path.as_os_str().as_bytes().strip_prefix(self.root.as_os_str().as_bytes());
-        rest.is_some_and(|rest| rest.starts_with(b"/"))
-    }
+/// Cheaper than [`Path::starts_with`], for a `path` that was made by joining.
+#[inline]
+pub(crate) fn is_below(path: &Path, root: &Path) -> bool {
+    let rest = path.as_os_str().as_bytes().strip_prefix(root.as_os_str().as_bytes());
+    rest.is_some_and(|rest| rest.starts_with(b"/"))
 }
 
 fn lock<T>(call: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -194,7 +196,7 @@ pub fn use_proxies(proxies: impl Iterator<Item = Proxy>) {
 #[inline]
 pub(super) fn of(path: &Path) -> Option<Arc<Proxy>> {
     let find = |own: &OnceCell<Vec<Arc<Proxy>>>| {
-        own.get()?.iter().find(|proxy| proxy.covers(path)).cloned()
+        own.get()?.iter().find(|proxy| is_below(path, &proxy.root)).cloned()
     };
     PROXIES.try_with(find).ok().flatten()
 }

@@ -37,7 +37,9 @@ impl JournalFile {
             draft.require_free_bytes(size_bytes * FREE_SPACE_ONE_IN)?;
             let zeros = vec![0; FILL_BYTES.min(size_bytes as usize)];
             (0..size_bytes).step_by(FILL_BYTES).try_for_each(|at| draft.write_at(&zeros, at))?;
-            let cleared = Self { file: draft, name, size_bytes, generation: 0 }.clear()?;
+            // A client that knew the generation could leave a record that passes for a block of the next.
+            let generation = (id >> 33) as u32;
+            let cleared = Self { file: draft, name, size_bytes, generation }.clear(true)?;
             dir.rename(Name::NewJournal(id), name)?;
             dir.sync()?;
             dir.sync_parent()?;
@@ -46,11 +48,14 @@ impl JournalFile {
         fill().inspect_err(|_| drop(dir.remove(Name::NewJournal(id)).and(dir.remove(name))))
     }
 
-    /// This is synced, or a torn first block of the next generation could look like damage to the last.
-    fn clear(self) -> Result<Self> {
+    /// If blocks on the disk may say that they were synced, this is synced too. Otherwise a torn first block of the next
+    /// generation could look like damage to the last.
+    fn clear(self, syncs: bool) -> Result<Self> {
         let generation = self.generation + 1;
         self.file.write_at(Draft::new().finish(generation, (0, 0, 0)), 0)?;
-        self.file.sync_data()?;
+        if syncs {
+            self.file.sync_data()?;
+        }
         Ok(Self { generation, ..self })
     }
 }
@@ -189,7 +194,7 @@ pub struct JournalJob {
 
 pub(super) enum Work {
     Create { id: u64, size_bytes: u64 },
-    Clear(JournalFile),
+    Clear { file: JournalFile, was_synced: bool },
     Remove(JournalFile),
 }
 
@@ -205,9 +210,9 @@ impl JournalJob {
             Work::Create { id, size_bytes } => {
                 JournalFile::create(&self.dir, id, size_bytes).map(Some)
             }
-            Work::Clear(file) => {
+            Work::Clear { file, was_synced } => {
                 let name = file.name;
-                file.clear().map(Some).inspect_err(|_| drop(remove(name)))
+                file.clear(was_synced).map(Some).inspect_err(|_| drop(remove(name)))
             }
             Work::Remove(file) => remove(file.name).map(|()| None),
         })

@@ -3,7 +3,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use ringlog_protocol::Offset;
 
@@ -14,7 +14,6 @@ use crate::disk::{Dir, Name, if_found};
 use crate::error::{Error, Result};
 
 pub struct Leftovers {
-    data_dirs: Vec<PathBuf>,
     /// In the order of the contents.
     files: Vec<(Dir, Name)>,
     inherited: Arc<Inherited>,
@@ -23,20 +22,20 @@ pub struct Leftovers {
 impl Leftovers {
     /// Reads the journals of these data directories, before any is written. `None` if none has an entry or is damaged.
     pub fn read<'a>(data_dirs: impl Iterator<Item = &'a Path>) -> Result<Option<Self>> {
-        Self::read_with(data_dirs.map(Path::to_owned).collect(), Dir::remove)
+        Self::read_with(data_dirs, Dir::remove)
     }
 
     /// Like [`read`](Self::read), but leaves the files alone that hold nothing.
     pub fn peek(data_dir: &Path) -> Result<Option<Self>> {
-        Self::read_with(vec![data_dir.to_owned()], |_, _| Ok(()))
+        Self::read_with([data_dir].into_iter(), |_, _| Ok(()))
     }
 
-    fn read_with(
-        data_dirs: Vec<PathBuf>,
+    fn read_with<'a>(
+        data_dirs: impl Iterator<Item = &'a Path>,
         discard: fn(&Dir, Name) -> Result<()>,
     ) -> Result<Option<Self>> {
         let (mut files, mut inherited) = (Vec::new(), Inherited::default());
-        for dir in data_dirs.iter().map(|data_dir| Dir::new(data_dir.join(DIRECTORY))) {
+        for dir in data_dirs.map(|data_dir| Dir::new(data_dir.join(DIRECTORY))) {
             for name in if_found(dir.list())?.unwrap_or_default() {
                 let Name::Journal(_, size_bytes) = name else {
                     matches!(name, Name::NewJournal(_)).then(|| discard(&dir, name)).transpose()?;
@@ -54,7 +53,7 @@ impl Leftovers {
                 }
             }
         }
-        Ok((!files.is_empty()).then(|| Self { data_dirs, files, inherited: Arc::new(inherited) }))
+        Ok((!files.is_empty()).then(|| Self { files, inherited: Arc::new(inherited) }))
     }
 
     /// The files that lack blocks which had been synced.
@@ -75,23 +74,27 @@ impl Leftovers {
         Ok(logs.flat_map(|log| &log.entries).map(|(place, _)| place.end_offset).max())
     }
 
-    /// Syncs the logs that have entries, and removes the files, or sets them aside if they are damaged. A directory that
-    /// nobody has opened gets its entries here. It blocks on the disks.
-    pub fn retire(&self) -> Result<()> {
-        for data_dir in &self.data_dirs {
-            let failed = |source| Error::Io { action: "list", path: data_dir.clone(), source };
-            for entry in fs::read_dir(data_dir).map_err(failed)? {
-                let path = entry.map_err(failed)?.path();
-                // A log may be deleted or moved meanwhile. Directories such as `lost+found` may not be readable.
-                if path.join(Name::PartitionMetadata.to_string()).exists() {
-                    if_found(self.flush_log(&path))?;
-                }
+    /// [Flushes](Self::flush_log) every log in a data directory, also after one has failed. It blocks on that disk.
+    pub fn flush_logs(&self, data_dir: &Path) -> Result<()> {
+        let failed = |source| Error::Io { action: "list", path: data_dir.to_owned(), source };
+        let mut outcome = Ok(());
+        for entry in fs::read_dir(data_dir).map_err(failed)? {
+            let path = entry.map_err(failed)?.path();
+            // A log may be deleted or moved meanwhile. Directories such as `lost+found` may not be readable.
+            if path.join(Name::PartitionMetadata.to_string()).exists() {
+                outcome = outcome.and(if_found(self.flush_log(&path)).map(drop));
             }
         }
+        outcome
+    }
+
+    /// Removes the files in a data directory, or sets them aside if they are damaged. The logs in all must be flushed.
+    pub fn remove_files(&self, data_dir: &Path) -> Result<()> {
         for ((dir, name), contents) in self.files.iter().zip(&self.inherited.contents) {
             match *name {
+                _ if dir.path().parent() != Some(data_dir) => {}
                 Name::Journal(id, _) if contents.is_damaged => {
-                    dir.rename(*name, Name::DamagedJournal(id))?;
+                    if_found(dir.rename(*name, Name::DamagedJournal(id)))?;
                 }
                 _ => dir.remove(*name)?,
             }
@@ -99,28 +102,29 @@ impl Leftovers {
         Ok(())
     }
 
+    /// Both of those, for a node with one data directory.
+    #[cfg(any(test, feature = "simulated-disk"))]
+    pub fn retire(&self, data_dir: &Path) -> Result<()> {
+        self.flush_logs(data_dir).and_then(|()| self.remove_files(data_dir))
+    }
+
     /// Gives the log in `dir` its entries unless it has had them, and syncs its segments.
     pub fn flush_log(&self, dir: &Path) -> Result<()> {
         let dir = &Dir::new(dir.to_owned());
-        let (Inherited { contents, replayed, replaying }, names) = (&*self.inherited, dir.list()?);
+        let names = dir.list()?;
         let Some(JournalMark { id, .. }) = JournalMark::find(&names) else { return Ok(()) };
-        if !contents.iter().any(|file| file.logs.contains_key(&id)) {
+        if !self.inherited.contents.iter().any(|file| file.logs.contains_key(&id)) {
             return Ok(());
         }
-        let alone = replaying.write().unwrap_or_else(PoisonError::into_inner);
-        let opened =
-            replayed.lock().unwrap_or_else(PoisonError::into_inner).get(dir.path()).cloned();
-        if opened.is_none() {
-            self.inherited.replay(dir)?;
-        }
-        drop(alone);
+        let opened = self.inherited.replay_unless_opened(dir)?;
         // Only one sync hears of a lost write, so this one shares its turns and its failure with the log's own.
         let shared = opened.as_ref().unwrap_or(dir);
         shared.check_poison()?;
         match mark::sync_segments(shared, &names) {
-            Err(Error::Cancelled) => mark::sync_segments(dir, &names).map(drop),
-            synced => synced.map(drop),
-        }
+            Err(Error::Cancelled) => mark::sync_segments(dir, &names),
+            synced => synced,
+        }?;
+        self.inherited.read_back(dir)
     }
 }
 

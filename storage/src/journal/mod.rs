@@ -12,7 +12,6 @@ pub(crate) mod mark;
 pub(crate) mod replay;
 
 use std::io::IoSlice;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,6 +20,7 @@ use ringlog_protocol::Offset;
 
 use self::block::Draft;
 use self::file::{DIRECTORY, JournalFile, Work};
+use crate::disk::proxy::is_below;
 
 pub(crate) use self::block::Place;
 pub(crate) use self::file::Lap;
@@ -123,8 +123,7 @@ impl Journal {
 
     #[inline]
     pub(crate) fn serves(&self, log_dir: &Path) -> bool {
-        let own = self.data_dir.as_os_str().as_bytes();
-        log_dir.as_os_str().as_bytes().strip_prefix(own).is_some_and(|it| it.starts_with(b"/"))
+        is_below(log_dir, &self.data_dir)
     }
 
     pub(crate) fn new_id(&mut self) -> u64 {
@@ -256,7 +255,7 @@ impl Journal {
                 self.retry_ticks = RETRY_TICKS;
                 return Some(Work::Remove(lap.file));
             }
-            return Some(Work::Clear(lap.file));
+            return Some(Work::Clear { was_synced: lap.synced() > 0, file: lap.file });
         }
         if self.idle_ticks >= IDLE_TICKS_MAX {
             return (self.spare.len() > 1).then(|| Work::Remove(self.spare.remove(0)));

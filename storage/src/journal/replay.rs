@@ -4,7 +4,7 @@
 use std::fmt;
 use std::io::IoSlice;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use foldhash::HashMap;
 use ringlog_protocol::Offset;
@@ -16,6 +16,7 @@ use super::mark::{self, JournalMark};
 use crate::checkpoint::Checkpoint;
 use crate::disk::{Dir, Name, if_found};
 use crate::error::Result;
+use crate::segment::scan::{Cursor, damage};
 use crate::synced;
 
 /// The most that one system call takes.
@@ -33,12 +34,10 @@ enum Source {
 
 /// The files of an earlier process.
 #[derive(Default)]
-pub(super) struct Inherited {
+pub(crate) struct Inherited {
     pub(super) contents: Vec<Contents>,
-    /// The logs' directories that have had their entries, each as its log has it.
-    pub(super) replayed: Mutex<HashMap<PathBuf, Dir>>,
-    /// Held for reading by each log that is being opened, and for writing by anybody else who replays.
-    pub(super) replaying: RwLock<()>,
+    /// For each directory, locked while it gets its entries: its log's handle on it, if the log has done that.
+    openings: Mutex<HashMap<PathBuf, Arc<Mutex<Option<Dir>>>>>,
 }
 
 /// What a log has left that was closed for a fault.
@@ -46,6 +45,8 @@ struct Closed {
     journal_id: u64,
     /// Each with the position after the log's last entry.
     laps: Vec<(Arc<Lap>, u64)>,
+    /// Unless every log has flushed what it got at the start.
+    inherited: Option<Arc<Inherited>>,
     /// It may have records that no journal has taken.
     tail: Option<(Place, Vec<u8>)>,
 }
@@ -58,9 +59,18 @@ impl Redo {
     pub(crate) fn of_log(
         journal_id: u64,
         laps: Vec<(Arc<Lap>, u64)>,
+        inherited: Option<Arc<Inherited>>,
         tail: Option<(Place, Vec<u8>)>,
     ) -> Self {
-        Self(Some(Source::Closed(Arc::new(Closed { journal_id, laps, tail }))))
+        Self(Some(Source::Closed(Arc::new(Closed { journal_id, laps, inherited, tail }))))
+    }
+
+    /// The earlier process's files, for as long as any log may need them.
+    pub(crate) fn inherited(&self) -> Weak<Inherited> {
+        match &self.0 {
+            Some(Source::Start(inherited)) => Arc::downgrade(inherited),
+            _ => Weak::new(),
+        }
     }
 
     /// Whether its files are used again once it is dropped, so that the log has to [do without](mark::retire) them.
@@ -73,8 +83,9 @@ impl Redo {
         match &self.0 {
             None => Ok(Offset(0)),
             Some(Source::Start(inherited)) => {
-                let _opening = inherited.replaying.read().unwrap_or_else(PoisonError::into_inner);
-                inherited.replay(dir)
+                let opening = inherited.opening(dir);
+                let mut opened = opening.lock().unwrap_or_else(PoisonError::into_inner);
+                inherited.replay(dir).inspect(|_| *opened = Some(dir.clone()))
             }
             Some(Source::Closed(closed)) => closed.replay(dir),
         }
@@ -88,16 +99,49 @@ impl fmt::Debug for Redo {
 }
 
 impl Inherited {
+    fn opening(&self, dir: &Dir) -> Arc<Mutex<Option<Dir>>> {
+        let mut openings = self.openings.lock().unwrap_or_else(PoisonError::into_inner);
+        openings.entry(dir.path().to_owned()).or_default().clone()
+    }
+
+    /// Gives `dir` its entries, unless its log has taken them. Returns that log's handle on it.
+    pub(super) fn replay_unless_opened(&self, dir: &Dir) -> Result<Option<Dir>> {
+        let opening = self.opening(dir);
+        let opened = opening.lock().unwrap_or_else(PoisonError::into_inner);
+        if opened.is_none() {
+            self.replay(dir)?;
+        }
+        Ok(opened.clone())
+    }
+
+    /// Fails unless the disk itself has the entries. They were written through files that have been closed since, so a
+    /// sync [cannot be believed](crate::segment::Unsynced).
+    pub(super) fn read_back(&self, dir: &Dir) -> Result<()> {
+        let Some(mark) = JournalMark::find(&dir.list()?) else { return Ok(()) };
+        let mut entries = Entries::gather(mark.id, self.contents.iter());
+        entries.keep_unflushed(dir, mark)?;
+        for run in runs(&entries.list) {
+            let (Place { segment, position, .. }, _) = run[0];
+            let Some(file) = if_found(dir.open_uncached(Name::Log(segment)))? else { continue };
+            let expected = Vec::from_iter(run.iter().map(|(_, bytes)| *bytes)).concat();
+            let mut found = vec![0; expected.len()];
+            file.read_at(&mut found, position)?;
+            if found != expected {
+                let at = Cursor { position, offset: segment };
+                return Err(damage(&file, at, "the disk lacks what was replayed"));
+            }
+        }
+        Ok(())
+    }
+
     /// If the log has all its entries afterwards, it keeps its journal id, and nothing has to be synced yet.
-    pub(super) fn replay(&self, dir: &Dir) -> Result<Offset> {
+    fn replay(&self, dir: &Dir) -> Result<Offset> {
         let Some(mark) = JournalMark::find(&dir.list()?) else { return Ok(Offset(0)) };
         let entries = Entries::gather(mark.id, self.contents.iter());
         let synced_offset = entries.synced_offset;
         if !entries.write(dir, mark)? {
             mark::retire(dir, synced_offset)?;
         }
-        let mut replayed = self.replayed.lock().unwrap_or_else(PoisonError::into_inner);
-        replayed.insert(dir.path().to_owned(), dir.clone());
         Ok(synced_offset)
     }
 }
@@ -108,7 +152,9 @@ impl Closed {
         let Some(mark) = mark else { return Ok(Offset(0)) };
         let contents = self.laps.iter().map(|(lap, position)| lap.contents(*position));
         let contents = contents.collect::<Result<Vec<_>>>()?;
-        let mut entries = Entries::gather(mark.id, contents.iter().map(|it| &**it));
+        let inherited = self.inherited.iter().flat_map(|inherited| &inherited.contents);
+        let mut entries =
+            Entries::gather(mark.id, contents.iter().map(|it| &**it).chain(inherited));
         entries.list.extend(self.tail.iter().map(|(place, bytes)| (*place, &bytes[..])));
         let synced_offset = entries.synced_offset;
         entries.write(dir, mark).map(|_| synced_offset)
@@ -137,28 +183,31 @@ impl<'a> Entries<'a> {
         entries
     }
 
-    /// Says whether they have all found their places. An entry after a gap waited for a write that was never synced, and
-    /// is left out, unless damage may have made the gap: a file shows some, or a receipt covers the gap.
-    fn write(mut self, dir: &Dir, mark: JournalMark) -> Result<bool> {
+    /// Drops those that are void or flushed, and sorts the rest.
+    fn keep_unflushed(&mut self, dir: &Dir, mark: JournalMark) -> Result<()> {
         if self.list.is_empty() {
-            return Ok(!self.may_lack_some);
+            return Ok(());
         }
         let checked_offset = Checkpoint::read(dir)?.map(|checkpoint| checkpoint.end_offset());
         let flushed_offset = synced::read(dir)?.max(checked_offset).unwrap_or(Offset(0));
         let void_offset = mark.void_offset.max(flushed_offset);
         self.list.retain(|(place, _)| place.end_offset > void_offset);
         self.list.sort_unstable_by_key(|(place, _)| *place);
+        Ok(())
+    }
+
+    /// Says whether they have all found their places. An entry after a gap waited for a write that was never synced, and
+    /// is left out, unless damage may have made the gap: a file shows some, or a receipt covers the gap.
+    fn write(mut self, dir: &Dir, mark: JournalMark) -> Result<bool> {
+        self.keep_unflushed(dir, mark)?;
         let mut is_whole = !self.may_lack_some;
-        let follows = |(first, bytes): &(Place, &[u8]), (second, _): &(Place, &[u8])| {
-            first.position + bytes.len() as u64 == second.position
-        };
         for entries in self.list.chunk_by(|(first, _), (second, _)| first.segment == second.segment)
         {
             let Some(file) = if_found(dir.open_writable(Name::Log(entries[0].0.segment)))? else {
                 is_whole = false;
                 continue;
             };
-            for run in entries.chunk_by(follows).flat_map(|run| run.chunks(SLICES_MAX)) {
+            for run in runs(entries) {
                 let (Place { position, .. }, bytes) = run[0];
                 if position > file.len()? {
                     is_whole = false;
@@ -173,4 +222,12 @@ impl<'a> Entries<'a> {
         }
         Ok(is_whole)
     }
+}
+
+/// Sorted entries, in runs that one write can take.
+fn runs<'a, 'b>(entries: &'a [(Place, &'b [u8])]) -> impl Iterator<Item = &'a [(Place, &'b [u8])]> {
+    let follows = |(first, bytes): &(Place, &[u8]), (second, _): &(Place, &[u8])| {
+        (first.segment, first.position + bytes.len() as u64) == (second.segment, second.position)
+    };
+    entries.chunk_by(follows).flat_map(|run| run.chunks(SLICES_MAX))
 }

@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use ringlog_protocol::Offset;
 
@@ -12,6 +12,7 @@ use super::Log;
 use super::durability::Durability;
 use crate::error::Result;
 use crate::journal::mark::JournalMark;
+use crate::journal::replay::Inherited;
 use crate::journal::{Journal, Lap, Place, Redo};
 use crate::workspace::Workspace;
 
@@ -20,6 +21,8 @@ pub(super) struct Journaled {
     mark: Option<JournalMark>,
     /// The last entry in each lap that the log still needs, and whether any there counts as durable.
     held: Vec<(Entry, bool)>,
+    /// The files that it has had entries from when it was opened.
+    inherited: Weak<Inherited>,
     /// The entries from `floor_offset` on whose sync is awaited.
     unsynced: VecDeque<Entry>,
     /// The records from here on are all in entries that are or will be synced. Those before it have to be flushed.
@@ -42,8 +45,8 @@ struct Entry {
 
 impl Journaled {
     /// For a log whose files have all its records.
-    pub(super) fn new(mark: Option<JournalMark>, end_offset: Offset) -> Self {
-        Self { mark, floor_offset: end_offset, ..Self::default() }
+    pub(super) fn new(mark: Option<JournalMark>, redo: &Redo, end_offset: Offset) -> Self {
+        Self { mark, inherited: redo.inherited(), floor_offset: end_offset, ..Self::default() }
     }
 
     #[inline]
@@ -179,7 +182,7 @@ impl Log {
             let place = Place { segment, position: tail.positions().start, end_offset };
             Some((place, tail.get(tail.positions())?.to_vec()))
         });
-        Redo::of_log(mark.id, laps.collect(), tail)
+        Redo::of_log(mark.id, laps.collect(), self.journaled.inherited.upgrade(), tail)
     }
 
     /// Gives the log an id if it has none, and the disk allows that.
@@ -187,7 +190,7 @@ impl Log {
     pub(super) fn journal_id(&mut self, journal: &mut Journal) -> Option<u64> {
         if self.journaled.mark.is_none() {
             let mark = JournalMark { id: journal.new_id(), void_offset: Offset(0) };
-            self.dir.create(mark.name()).ok()?;
+            self.dir.open_or_create(mark.name()).ok()?;
             self.journaled.mark = Some(mark);
             self.durability.directory_changed();
         }

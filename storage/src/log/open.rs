@@ -140,7 +140,7 @@ impl Log {
         let mut log = Self {
             holes,
             tail: None,
-            journaled: Journaled::new(journal_mark, end_offset),
+            journaled: Journaled::new(journal_mark, &expected.redo, end_offset),
             listed_offset: checkpoint_offset,
             start_offset,
             segments,

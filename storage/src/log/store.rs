@@ -24,6 +24,9 @@ const MAX_RESERVED_BYTES: u64 = 16 << 20;
 /// small segment doubles them up to this.
 const MIN_RESERVED_BYTES: u64 = 64 << 10;
 
+/// A write that goes to the journal in any case costs only one more copy in the tail, so it may be this much larger.
+const SYNCED_GATHERING_FACTOR: u64 = 4;
+
 /// Whole batches for the end of the active segment.
 pub(super) struct Write<'a> {
     pub(super) slices: &'a [IoSlice<'a>],
@@ -57,7 +60,10 @@ impl Log {
         {
             route = Some((number, id, sizes));
         }
-        let is_gathered = route.is_some_and(|(_, _, sizes)| self.gather(shared, write, sizes));
+        let is_gathered = route.is_some_and(|(_, _, sizes)| {
+            let factor = if needs_sync { SYNCED_GATHERING_FACTOR } else { 1 };
+            size_bytes <= factor * sizes.gathered_max_bytes && self.gather(shared, write, sizes)
+        });
         if !is_gathered {
             self.write_directly(&mut shared.files, write)?;
         }
@@ -75,9 +81,6 @@ impl Log {
     /// Says whether the tail has taken the batches. It takes none that a full disk could refuse later.
     #[inline]
     fn gather(&mut self, shared: &mut Shared, write: &Write<'_>, sizes: JournalSizes) -> bool {
-        if write.size_bytes > sizes.gathered_max_bytes {
-            return false;
-        }
         let active = self.segments.active_mut();
         let (position, end) = (active.size_bytes, active.size_bytes + write.size_bytes);
         if end > active.reserved_bytes {

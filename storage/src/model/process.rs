@@ -185,7 +185,7 @@ impl<'a> Process<'a> {
     }
 
     pub(super) fn retire_leftovers(&mut self) {
-        self.leftovers.take_if(|leftovers| leftovers.retire().is_ok());
+        self.leftovers.take_if(|leftovers| leftovers.retire(self.disk.root()).is_ok());
     }
 
     /// Does a few of the things that a shard and its maintenance do for the journals. A failure is left to show in what

@@ -148,7 +148,7 @@ impl Driver {
                 self.workspace.journals().iter_mut().for_each(Journal::tick);
                 self.end_round(env);
             }
-            3 => _ = self.journaling.leftovers.take_if(|leftovers| leftovers.retire().is_ok()),
+            3 => _ = self.journaling.leftovers.take_if(|it| it.retire(self.disk.root()).is_ok()),
             _ => {}
         }
     }
