@@ -9,7 +9,8 @@
 //! election.
 //!
 //! A replica also reports the offsets that it knows it has lost. If the winner would lack any of those, the controller
-//! waits for every replica, since one may have them. Only then does it record them as lost.
+//! waits for every replica, since one may have them. A replica that fills its own holes may then be able to fill the
+//! winner's, so it also waits until none has anything to get from another. Only then does it record them as lost.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -42,8 +43,7 @@ impl Controller {
         if recovery.leader_epoch != leader_epoch {
             *recovery = open();
         }
-        let (log, lacking) = (LogSummary::of(proposal), proposal.lacking.clone());
-        recovery.reports.insert(node, ReplicaReport { broker_epoch, log, lacking });
+        recovery.reports.insert(node, ReplicaReport::new(broker_epoch, proposal));
         self.change_all(vec![key], |_| {});
     }
 
@@ -62,22 +62,27 @@ impl Controller {
             && !next.last_known.is_empty()
             && next.last_known.iter().all(|&id| log_end(id).flatten().is_some());
         let is_awaited = |&id: &NodeId| self.image.broker(id).is_some() && log_end(id).is_none();
-        let has_waited = !next.replicas.iter().any(is_awaited)
-            || self
-                .recovery(key, next)
-                .is_some_and(|it| self.age >= it.opened_at + OTHER_REPLICAS_WAIT);
+        let is_overdue = self
+            .recovery(key, next)
+            .is_some_and(|it| self.age >= it.opened_at + OTHER_REPLICAS_WAIT);
+        let has_waited = is_overdue || !next.replicas.iter().any(is_awaited);
         let is_only_copy = next.replicas.len() == 1 && next.last_known == next.replicas;
 
-        let winner = self.report(key, next, longest);
-        let has_holes = winner.and_then(|it| it.log.as_ref()?.inner_holes().next()).is_some();
-        let was_asked = |id: NodeId| {
-            !has_holes || id == longest || winner.is_some_and(|it| it.lacking.contains(&id))
+        let report = |id| self.report(key, next, id);
+        let has_asked = |asker: NodeId, id: NodeId| {
+            id == asker || report(asker).is_none_or(|it| it.is_done_with(id, report(id)))
         };
+        let was_asked = |id| has_asked(longest, id);
+        let has_holes =
+            self.log(key, next, longest).is_some_and(|it| it.inner_holes().next().is_some());
+        let with_logs = || live().filter(|&id| log_end(id).flatten().is_some());
+        let are_repairs_over =
+            !has_holes || with_logs().all(|asker| with_logs().all(|id| has_asked(asker, id)));
         let is_ruled_out = |&id: &NodeId| {
             self.image.broker(id).is_none() || log_end(id).flatten().is_some() && was_asked(id)
         };
         let has_tried_all = self.losses_if_elected(key, next, longest).is_empty()
-            || next.replicas.iter().all(is_ruled_out)
+            || next.replicas.iter().all(is_ruled_out) && are_repairs_over
             || !Safeguard::AwaitIntactCopy.is_enabled();
 
         if is_only_copy || (all_last_known_reported && has_waited && has_tried_all) {
@@ -85,6 +90,7 @@ impl Controller {
         } else if may_be_unclean
             && (all_live_reported || has_waited || live().count() == 1)
             && live().all(|id| was_asked(id) || log_end(id) == Some(None))
+            && (are_repairs_over || is_overdue)
         {
             self.elect_uncleanly(key, next, longest);
         }

@@ -37,6 +37,10 @@ wire_structs! {
         disputed: Vec<OffsetRange> [0.., tag 5],
         /// From a leader: the successor has all its records, and the leader has stopped taking writes.
         yields: bool [0.., tag 6],
+        /// For an election: the digest with which it now answers a replica that asks it for lost offsets.
+        log_digest: i32 [0.., tag 7],
+        /// For an election: the digest with which each of `lacking` answered.
+        lacking_digests: Vec<i32> [0.., tag 8],
     }
 
     /// The records of one leader epoch.

@@ -10,7 +10,7 @@ use ringlog_protocol::{ErrorCode, LeaderEpoch, Offset, batch};
 use ringlog_replica::RepairOffer;
 use ringlog_storage::{DeletionJob, Error, Patcher, Workspace};
 
-use super::{Effects, PartitionError, PartitionMachine};
+use super::{Effects, PartitionError, PartitionMachine, log_view};
 
 /// What has come of asking another replica for a hole.
 pub enum RepairResult {
@@ -84,11 +84,13 @@ impl<T> PartitionMachine<T> {
 
     /// What this replica can do for the one that sent `request`.
     pub fn offer_missing(&self, request: &FetchMissingRequest) -> Result<Offer, PartitionError> {
-        let mut response = FetchMissingResponse::default();
+        let log = self.log_view()?;
+        let log_digest = self.replica.log_digest(log);
+        let mut response = FetchMissingResponse { log_digest, ..Default::default() };
         if self.replica.is_leader() {
             response.leader_epoch = self.replica.leader_epoch();
         }
-        match self.replica.offer(request, self.log_view()?) {
+        match self.replica.offer(request, log) {
             RepairOffer::Nothing => {}
             RepairOffer::Deleted(offset) => response.deleted_offset = offset,
             RepairOffer::Records(offsets) => response.offsets = offsets.into(),
@@ -103,8 +105,14 @@ impl<T> PartitionMachine<T> {
         hole: Range<Offset>,
         response: FetchMissingResponse,
     ) -> Result<RepairResult, PartitionError> {
-        let FetchMissingResponse { error_code, leader_epoch, deleted_offset, offsets, records } =
-            response;
+        let FetchMissingResponse {
+            error_code,
+            leader_epoch,
+            deleted_offset,
+            offsets,
+            records,
+            log_digest,
+        } = response;
         let (log, offsets) = (self.log_mut()?, offsets.offsets());
         Ok(if error_code != ErrorCode::NONE {
             RepairResult::Rejected(error_code)
@@ -114,6 +122,8 @@ impl<T> PartitionMachine<T> {
         } else if !offsets.is_empty() && hole.start <= offsets.start && offsets.end <= hole.end {
             RepairResult::Filled(RepairJob::Patch(log.patcher(), offsets, records))
         } else {
+            let log = log_view(self.log.as_ref().ok_or(PartitionError::Unknown)?);
+            self.replica.found_nothing(&hole, log_digest, log);
             RepairResult::Missing(leader_epoch)
         })
     }

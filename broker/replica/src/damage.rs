@@ -5,9 +5,9 @@
 use std::ops::Range;
 
 use ringlog_common::safeguard::Safeguard;
-use ringlog_metadata::{PartitionKey, PartitionState};
+use ringlog_metadata::{EPOCH_RUNS_MAX, NO_LEADER, PartitionKey, PartitionState};
 use ringlog_protocol::messages::losses::FetchMissingRequest;
-use ringlog_protocol::{LeaderEpoch, NodeId, Offset};
+use ringlog_protocol::{LeaderEpoch, NodeId, Offset, batch};
 
 use super::{LogView, Replica, Truncation};
 
@@ -32,6 +32,17 @@ impl LogView<'_> {
             && epoch != LeaderEpoch::NONE
             && self.epochs.at(offset) == epoch
             && !self.holes.iter().any(|hole| hole.contains(&offset))
+    }
+
+    /// How far it is known to agree with a log that has records of `epochs`, up to the last of those records. Two logs
+    /// that have had the same epoch are both prefixes of its leader's log, even if their records of it do not overlap.
+    fn agreed_offset(&self, epochs: &[LeaderEpoch]) -> Offset {
+        let shared = epochs.iter().take(EPOCH_RUNS_MAX).filter_map(|&epoch| {
+            self.epochs
+                .end_of(epoch, self.end_offset)
+                .filter(|own| own.epoch == epoch && self.epochs.at(own.end_offset - 1) == epoch)
+        });
+        shared.map(|own| own.end_offset).max().unwrap_or(Offset(0))
     }
 }
 
@@ -74,10 +85,12 @@ impl Replica {
         self.has_inner_holes
     }
 
-    /// The replicas that are worth asking, the leader first.
+    /// The replicas that are worth asking, the leader first. Without a leader that is all of them, again and again,
+    /// since one that had nothing may since have filled its own holes.
     pub fn repair_sources(&self, state: &PartitionState) -> Vec<NodeId> {
-        let is_worth_asking =
-            |&id: &NodeId| id != self.node_id && (id == self.leader || !self.lacking.contains(&id));
+        let may_have =
+            |id| [id, NO_LEADER].contains(&self.leader) || !self.lacking.contains_key(&id);
+        let is_worth_asking = |&id: &NodeId| id != self.node_id && may_have(id);
         let mut sources: Vec<_> = state.replicas.iter().copied().filter(is_worth_asking).collect();
         sources.sort_by_key(|&id| id != self.leader);
         sources
@@ -95,6 +108,8 @@ impl Replica {
         let (first_epoch, next_epoch) = (log.epochs.at(offsets.start), log.epochs.at(offsets.end));
         let end =
             log.epochs.end_of(first_epoch, log.end_offset).map_or(Offset(0), |it| it.end_offset);
+        let later_runs =
+            if offsets.end < log.end_offset { log.runs_from(offsets.end + 1) } else { Vec::new() };
         FetchMissingRequest {
             topic_id,
             partition: index,
@@ -108,7 +123,19 @@ impl Replica {
             next_epoch,
             high_watermark: self.high_watermark,
             leader_epoch: self.leader_epoch,
+            later_epochs: later_runs.iter().map(|run| run.epoch).collect(),
         }
+    }
+
+    /// A checksum of what its [offers](Self::offer) depend on. From it, the controller can tell whether a replica that
+    /// had nothing for another is still as it was then.
+    pub fn log_digest(&self, log: LogView<'_>) -> i32 {
+        let holes = log.holes.iter().flat_map(|hole| [hole.start, hole.end]);
+        let offsets =
+            [log.start_offset, self.high_watermark, log.end_offset].into_iter().chain(holes);
+        let bytes: Vec<_> = offsets.flat_map(|offset| offset.0.to_be_bytes()).collect();
+        let last_epoch = log.epochs.at(log.end_offset - 1);
+        batch::checksum(&[&bytes, &last_epoch.0.to_be_bytes()]).cast_signed()
     }
 
     /// What this replica can supply for `request`. Two logs that have a record of the same epoch at the same offset
@@ -123,6 +150,7 @@ impl Replica {
         let agrees = log.has(end, request.next_epoch)
             || is_committed
             || !Safeguard::MatchPatchByEpoch.is_enabled();
+        let agreed_offset = if agrees { end } else { log.agreed_offset(&request.later_epochs) };
         let deleted_offset = log.start_offset.min(end);
         let own = log.epochs.end_of(request.first_epoch, log.end_offset);
         let had_the_same = own.as_ref().is_some_and(|own| {
@@ -130,7 +158,7 @@ impl Replica {
                 && deleted_offset <= own.end_offset.min(request.first_epoch_end_offset)
         });
         if deleted_offset > start
-            && (agrees || had_the_same || deleted_offset <= request.high_watermark)
+            && (had_the_same || deleted_offset <= agreed_offset.max(request.high_watermark))
         {
             return RepairOffer::Deleted(deleted_offset);
         }
@@ -142,13 +170,19 @@ impl Replica {
                 end = end.min(hole.start);
             }
         }
-        if !agrees {
-            let own = own.filter(|_| log.has(start, request.first_epoch));
-            let sure_offset = request.first_epoch_end_offset.max(self.high_watermark);
-            end = end.min(own.map_or(Offset(0), |it| it.end_offset)).min(sure_offset);
-        }
-        end = end.min(log.end_offset);
+        let own = own.filter(|_| log.has(start, request.first_epoch));
+        let sure_offset = request.first_epoch_end_offset.max(self.high_watermark);
+        let first_epoch_end = own.map_or(Offset(0), |it| it.end_offset).min(sure_offset);
+        end = end.min(agreed_offset.max(first_epoch_end)).min(log.end_offset);
         if start < end { RepairOffer::Records(start..end) } else { RepairOffer::Nothing }
+    }
+
+    /// Notes that the replica that is being asked, whose log has `digest`, has nothing for `hole`. The holes are asked
+    /// for in order, and that log may change meanwhile, so it is the digest at the first hole that counts.
+    pub fn found_nothing(&mut self, hole: &Range<Offset>, digest: i32, log: LogView<'_>) {
+        if log.holes.first().is_none_or(|first| hole.start <= first.start) {
+            self.asked_digest = digest;
+        }
     }
 
     /// Notes that `node` has no records for any of the holes. If it is the leader in `leader_epoch`, this log has
@@ -159,8 +193,7 @@ impl Replica {
         leader_epoch: LeaderEpoch,
         log: LogView<'_>,
     ) -> Option<Truncation> {
-        if !self.lacking.contains(&node) {
-            self.lacking.push(node);
+        if self.lacking.insert(node, self.asked_digest) != Some(self.asked_digest) {
             self.proposed_at = None;
         }
         let hole = log.inner_holes().first()?;

@@ -11,6 +11,7 @@ mod leadership;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::iter::successors;
 use std::ops::Range;
 
@@ -99,8 +100,10 @@ pub struct Replica {
     has_inner_holes: bool,
     /// The last leader epoch in which this process may have told a leader how far the log reaches.
     last_active_epoch: LeaderEpoch,
-    /// The replicas that have nothing to fill its holes with, in this epoch.
-    lacking: Vec<NodeId>,
+    /// The replicas that have nothing to fill its holes with, in this epoch, and the digests of their logs then.
+    lacking: BTreeMap<NodeId, i32>,
+    /// The digest of the log that last had nothing for the first hole.
+    asked_digest: i32,
     /// Committed offsets that the leader of this epoch lacks.
     disputed: Option<Range<Offset>>,
     /// The disputed offsets that the controller has since recorded as lost.
@@ -133,7 +136,8 @@ impl Replica {
             is_suspect: false,
             has_inner_holes: false,
             last_active_epoch: LeaderEpoch::NONE,
-            lacking: Vec::new(),
+            lacking: BTreeMap::new(),
+            asked_digest: 0,
             disputed: None,
             confirmed_lost: None,
         }
@@ -255,7 +259,9 @@ impl Replica {
             log_epoch: self.position(log).last_epoch,
             log_end_offset: log.end_offset,
             holes: coalesced(log.holes.iter().cloned()),
-            lacking: self.lacking.clone(),
+            log_digest: self.log_digest(log),
+            lacking: self.lacking.keys().copied().collect(),
+            lacking_digests: self.lacking.values().copied().collect(),
             disputed: coalesced(self.disputed.clone()),
             ..blank
         };

@@ -206,6 +206,53 @@ fn records_that_another_replica_has_deleted_are_not_taken_for_lost() {
     assert_eq!(replica.offer(&asking(3, EPOCH, 0), trimmed), RepairOffer::Nothing);
 }
 
+/// The request for offsets 0 to 2, of unknown epoch, from a log of 12 records that has `starts` of epochs after them.
+fn asking_before(starts: &[(i32, i64)]) -> FetchMissingRequest {
+    let (hole, epochs) = (Offset(0)..Offset(3), epochs_from(starts));
+    let log = LogView { holes: std::slice::from_ref(&hole), ..LogView::whole(Offset(12), &epochs) };
+    Replica::new(KEY, NodeId(2), LAG_MAX_MS, Offset(0)).request_for(hole.clone(), log, Offset(0))
+}
+
+fn epochs_from(starts: &[(i32, i64)]) -> Epochs {
+    let mut epochs = Epochs::default();
+    starts.iter().for_each(|&(epoch, offset)| epochs.begin(LeaderEpoch(epoch), Offset(offset)));
+    epochs
+}
+
+#[test]
+fn any_later_epoch_that_two_logs_share_shows_how_far_they_agree() {
+    let offer = |starts: &[(i32, i64)], offsets: Range<i64>| {
+        let epochs = epochs_from(starts);
+        let whole = LogView::whole(Offset(offsets.end), &epochs);
+        let log = LogView { start_offset: Offset(offsets.start), ..whole };
+        let source = Replica::new(KEY, NodeId(3), LAG_MAX_MS, log.start_offset);
+        source.offer(&asking_before(&[(2, 3), (5, 6)]), log)
+    };
+    assert_eq!(offer(&[(2, 0)], 5..6), RepairOffer::Deleted(Offset(3)));
+    assert_eq!(offer(&[(5, 6)], 8..10), RepairOffer::Deleted(Offset(3)));
+    assert_eq!(offer(&[(5, 6)], 10..10), RepairOffer::Deleted(Offset(3)));
+    assert_eq!(offer(&[(2, 0)], 0..3), RepairOffer::Records(Offset(0)..Offset(3)));
+    assert_eq!(offer(&[(1, 0), (2, 1), (3, 2)], 0..6), RepairOffer::Records(Offset(0)..Offset(2)));
+
+    assert_eq!(offer(&[(2, 0), (3, 2)], 4..6), RepairOffer::Nothing);
+    assert_eq!(offer(&[(1, 0)], 0..6), RepairOffer::Nothing);
+    assert_eq!(offer(&[(3, 4)], 5..6), RepairOffer::Nothing);
+    assert_eq!(offer(&[(6, 4)], 5..6), RepairOffer::Nothing);
+    assert_eq!(offer(&[], 5..5), RepairOffer::Nothing);
+}
+
+#[test]
+fn a_source_that_changes_between_two_holes_is_reported_as_it_was_at_the_first() {
+    let (holes, epochs) = ([Offset(0)..Offset(2), Offset(5)..Offset(6)], epochs_from(&[(2, 0)]));
+    let log = LogView { holes: &holes, ..LogView::whole(Offset(10), &epochs) };
+    let mut replica = Replica::new(KEY, NodeId(2), LAG_MAX_MS, Offset(0));
+    for digests in [[7, 8], [8, 8]] {
+        holes.iter().zip(digests).for_each(|(hole, it)| replica.found_nothing(hole, it, log));
+        replica.lacked_by(NodeId(3), LeaderEpoch::NONE, log);
+        assert_eq!(replica.describe(log, IsrProposal::default()).lacking_digests, digests[..1]);
+    }
+}
+
 #[test]
 fn nothing_is_taken_on_trust_across_an_unclean_election() {
     let mut leader = Leader::new();

@@ -2,8 +2,9 @@
 //! replica has had below its high watermark, and compares all replicas with that one history.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use ringlog_metadata::{PartitionKey, PartitionState};
+use ringlog_metadata::{IsrProposal, NO_LEADER, PartitionKey, PartitionState};
 use ringlog_protocol::{LeaderEpoch, NodeId, Offset, PartitionEpoch};
 
 use crate::records::{Entry, NO_RECORD, Records, counting_from, each};
@@ -54,6 +55,10 @@ struct History {
     seen: BTreeMap<LeaderEpoch, Offset>,
     /// By partition epoch.
     states: BTreeMap<PartitionEpoch, PartitionState>,
+    /// What each replica last reported about its log, by leader epoch.
+    reports: BTreeMap<LeaderEpoch, BTreeMap<NodeId, IsrProposal>>,
+    /// The offsets that were named as lost when an emptied log won because no other could be compared with it.
+    forfeited: Vec<Range<Offset>>,
 }
 
 /// Identifies a replica in one leader epoch.
@@ -155,10 +160,21 @@ impl StateChecker {
         }
     }
 
+    /// A node sends this to the controller.
+    pub fn on_proposal(&mut self, node: NodeId, proposal: &IsrProposal) {
+        if proposal.log_end_offset.is_known() {
+            let reports = &mut self.history(proposal.key()).reports;
+            reports.entry(proposal.leader_epoch).or_default().insert(node, proposal.clone());
+        }
+    }
+
     /// A node's metadata has a partition in this state.
     pub fn on_partition_state(&mut self, key: PartitionKey, state: &PartitionState) {
-        let states = &mut self.history(key).states;
-        let known = states.entry(state.partition_epoch).or_insert_with(|| state.clone());
+        let history = self.history(key);
+        if !history.states.contains_key(&state.partition_epoch) {
+            history.forfeited.extend(history.forfeited_by(state));
+        }
+        let known = history.states.entry(state.partition_epoch).or_insert_with(|| state.clone());
         if known != state {
             let both = Box::new([known.clone(), state.clone()]);
             self.report(Violation::SplitMetadata(both));
@@ -176,9 +192,11 @@ impl StateChecker {
             offset < Offset(history.committed.len() as i64)
                 && history.states.values().any(|state| state.has_lost(&(offset..offset + 1)))
         };
-        self.allows_named_losses
-            && log.get(offset) == Some(NO_RECORD)
-            && self.histories.get(&key).is_some_and(is_named)
+        let is_allowed = |history: &History| {
+            self.allows_named_losses || history.forfeited.iter().any(|it| it.contains(&offset))
+        };
+        log.get(offset) == Some(NO_RECORD)
+            && self.histories.get(&key).is_some_and(|it| is_allowed(it) && is_named(it))
     }
 
     fn history(&mut self, key: PartitionKey) -> &mut History {
@@ -187,6 +205,27 @@ impl StateChecker {
 }
 
 impl History {
+    /// The offsets that `state` may give up, if it elects a last known log that damage has emptied. That log has deleted
+    /// its first records and knows no epoch, and nothing shows that another log agrees with what it has deleted.
+    fn forfeited_by(&self, state: &PartitionState) -> Option<Range<Offset>> {
+        let (_, before) = self.states.range(..state.partition_epoch).next_back()?;
+        let reports = self.reports.get(&before.leader_epoch)?;
+        let winner = reports.get(&state.leader)?;
+        let start = winner.log_end_offset;
+        let is_elected = before.leader == NO_LEADER && before.last_known.contains(&state.leader);
+        let is_emptied = start > Offset(0)
+            && winner.log_epoch == LeaderEpoch::NONE
+            && winner.holes.iter().any(|hole| hole.start_offset == start);
+        let is_comparable = |(node, log): (&NodeId, &IsrProposal)| {
+            let is_trusted = before.last_known.contains(node)
+                || log.log_epoch == before.leader_epoch - 1
+                || log.high_watermark >= start;
+            is_trusted && log.log_epoch != LeaderEpoch::NONE && log.log_end_offset >= start
+        };
+        (is_elected && is_emptied && !reports.iter().any(is_comparable))
+            .then_some(start..state.min_end_offset)
+    }
+
     fn see(&mut self, leader_epoch: LeaderEpoch, offset: Offset) {
         let seen = self.seen.entry(leader_epoch).or_default();
         *seen = offset.max(*seen);

@@ -312,6 +312,7 @@ impl Host {
         }
         if let Some(driver) = driver.as_mut().filter(|driver| !driver.proposals.is_empty()) {
             env.trace_line(format_args!("node {} proposes {:?}", delivery.node, driver.proposals));
+            driver.proposals.iter().for_each(|it| env.checker.on_proposal(delivery.node, it));
             node.alter_partitions(std::mem::take(&mut driver.proposals));
         }
         self.drain(env);

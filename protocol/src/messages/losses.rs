@@ -34,6 +34,8 @@ wire_structs! {
         high_watermark: Offset,
         /// The partition's leader epoch, as the sender knows it.
         leader_epoch: LeaderEpoch = LeaderEpoch::NONE,
+        /// The leader epochs of the sender's records after the missing ones, the latest first.
+        later_epochs: Vec<LeaderEpoch> [0.., tag 0],
     }
 
     pub struct FetchMissingResponse {
@@ -46,6 +48,8 @@ wire_structs! {
         offsets: OffsetRange,
         /// All its batches there.
         records: Bytes,
+        /// Changes when the replica may have something else to offer.
+        log_digest: i32 [0.., tag 0],
     }
 
     pub struct DescribeLossesRequest {}

@@ -124,6 +124,47 @@ fn a_replica_outside_the_last_known_set_is_waited_for_but_not_for_ever() {
     assert_eq!(rig.replica_sets(key), "2 [2] [] [1]");
 }
 
+/// Reports a log that has `digest` and ends earlier on a later node. If it has `asked` other logs, by node and digest,
+/// it has a hole.
+fn report_repair(rig: &mut Rig, key: PartitionKey, (id, digest): (i32, i32), asked: &[(i32, i32)]) {
+    let hole = Some(Offset(0)..Offset(3)).filter(|_| !asked.is_empty());
+    let proposal = IsrProposal {
+        log_epoch: LeaderEpoch(0),
+        log_end_offset: Offset(10 - i64::from(id)),
+        log_digest: digest,
+        holes: hole.into_iter().map(Into::into).collect(),
+        lacking: asked.iter().map(|it| NodeId(it.0)).collect(),
+        lacking_digests: asked.iter().map(|it| it.1).collect(),
+        ..rig.proposal(key, &[])
+    };
+    assert_eq!(rig.submit(id, proposal), ErrorCode::NONE);
+}
+
+#[test]
+fn a_hole_is_given_up_only_once_every_replica_has_asked_the_others_as_they_are_now() {
+    for (is_unclean, is_second_repaired) in
+        [(false, false), (false, true), (true, false), (true, true)]
+    {
+        let (mut rig, key) = replicated();
+        rig.lose(&[1, 2, 3]);
+        (1..=3).for_each(|id| rig.restart_uncleanly(id));
+        report_repair(&mut rig, key, (1, 10), &[(2, 20), (3, 30)]);
+        report_repair(&mut rig, key, (2, 20), &[(1, 10)]);
+        report_repair(&mut rig, key, (3, 30), &[]);
+        rig.configure("unclean.leader.election.enable", is_unclean);
+        assert_eq!(rig.state(key).leader, NodeId::NONE, "node 2 has yet to ask node 3");
+        if is_second_repaired {
+            report_repair(&mut rig, key, (2, 21), &[]);
+            assert_eq!(rig.state(key).leader, NodeId::NONE, "node 1 has yet to ask node 2 again");
+            report_repair(&mut rig, key, (1, 10), &[(2, 21), (3, 30)]);
+        } else {
+            report_repair(&mut rig, key, (2, 20), &[(1, 10), (3, 30)]);
+        }
+        assert_eq!(rig.state(key).leader, NodeId(1));
+        assert!(rig.state(key).has_lost(&(Offset(0)..Offset(3))));
+    }
+}
+
 /// The epoch of each of a log's records, and its high watermark.
 type ReportedLog = (&'static [i32], i64);
 

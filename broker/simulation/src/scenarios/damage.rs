@@ -97,6 +97,29 @@ fn nothing_is_given_up_while_a_replica_that_may_have_it_is_away() {
 }
 
 #[test]
+fn a_replica_that_had_nothing_is_asked_again_once_it_has_filled_its_own_hole() {
+    let outcome = play(|scenario| {
+        scenario.commit(N1, 2)?;
+        scenario.stop(N3)?;
+        scenario.commit(N1, 1)?;
+        scenario.stop(N2)?;
+        scenario.stop(N1)?;
+        [N1, N2].into_iter().for_each(|node| scenario.lose(node, Offset(1)..Offset(2)));
+        // Node 1 wins, and can get the record only by way of node 2.
+        [data(N1, N3), data(N2, N3)].into_iter().for_each(|path| scenario.cut(path));
+        [N1, N2, N3].into_iter().for_each(|node| scenario.cluster.start(node));
+        scenario.cluster.run_for(3000)?;
+        assert_eq!(scenario.cluster.state(scenario.key).unwrap().leader, NO_LEADER);
+        scenario.heal(data(N2, N3));
+        scenario.cluster.run_for(3000)?;
+        assert_eq!(scenario.cluster.log(N1, scenario.key).unwrap().holes(), []);
+        assert_eq!(scenario.losses(), []);
+        Ok(())
+    });
+    assert_eq!(outcome, Ok(()));
+}
+
+#[test]
 fn offsets_that_every_replica_has_lost_are_named_and_not_used_again() {
     needs_safeguard(Safeguard::SkipLostOffsets, Lost { node: N1, offset: Offset(2) }, |scenario| {
         scenario.cluster.env.checker.allows_named_losses = true;
@@ -109,6 +132,33 @@ fn offsets_that_every_replica_has_lost_are_named_and_not_used_again() {
         assert_eq!(scenario.losses(), [(0, 1), (2, 4)]);
         Ok(())
     });
+}
+
+#[test]
+fn an_emptied_log_wins_over_one_that_it_cannot_be_compared_with_and_the_loss_is_named() {
+    let outcome = play(|scenario| {
+        let key = scenario.key;
+        (0..4).for_each(|_| scenario.write(N1, ACKS_ALL));
+        scenario.await_acknowledged(4)?;
+        scenario.wait_a_moment()?;
+        // It keeps its records, but not its high watermark.
+        scenario.cluster.kill(N3);
+        for node in [N1, N2] {
+            let driver = scenario.cluster.hosts.get_mut(&node).unwrap().working_driver().unwrap();
+            driver.flush(key, false, &mut scenario.cluster.env);
+        }
+        scenario.await_in_sync(&[N1, N2])?;
+        for node in [N2, N1] {
+            let driver = scenario.cluster.hosts.get_mut(&node).unwrap().working_driver().unwrap();
+            driver.inspect(key, |log, it| log.delete_records_before(it, Offset(2))?.run()).unwrap();
+            scenario.lose(node, Offset(0)..Offset(4));
+        }
+        scenario.cluster.start(N3);
+        scenario.cluster.run_for(5000)?;
+        assert_eq!(scenario.losses(), [(2, 4)]);
+        Ok(())
+    });
+    assert_eq!(outcome, Ok(()));
 }
 
 #[test]
