@@ -19,7 +19,7 @@ fn journal_files(broker: &Broker) -> Vec<PathBuf> {
 }
 
 fn syncs(broker: &Broker) -> i64 {
-    Endpoint::of(broker).scrape().sum("ringlog_shard_journal_syncs_total") as i64
+    Endpoint::of(broker).scrape().sum("ringlog_shard_journal_syncs_total")
 }
 
 /// Each partition has record 0, and the journal has a file for what follows.
