@@ -73,11 +73,15 @@ impl Controller {
             id == asker || report(asker).is_none_or(|it| it.is_done_with(id, report(id)))
         };
         let was_asked = |id| has_asked(longest, id);
-        let has_holes =
-            self.log(key, next, longest).is_some_and(|it| it.inner_holes().next().is_some());
+        let holes_of = |id| self.log(key, next, id).into_iter().flat_map(LogSummary::inner_holes);
+        // The repair of any other hole would bring the winner nothing.
+        let shares_hole = |&id: &NodeId| {
+            holes_of(id)
+                .any(|own| holes_of(longest).any(|it| own.start < it.end && it.start < own.end))
+        };
         let with_logs = || live().filter(|&id| log_end(id).flatten().is_some());
         let are_repairs_over =
-            !has_holes || with_logs().all(|asker| with_logs().all(|id| has_asked(asker, id)));
+            with_logs().filter(shares_hole).all(|asker| with_logs().all(|id| has_asked(asker, id)));
         let is_ruled_out = |&id: &NodeId| {
             self.image.broker(id).is_none() || log_end(id).flatten().is_some() && was_asked(id)
         };
