@@ -66,6 +66,7 @@ pub(super) async fn handle(context: Context, request: ListOffsetsRequest) -> Lis
         let (shard, anchors) = (shard.clone(), shard.anchor(queries.iter().map(|(key, _)| *key)));
         spawn(async move {
             let _anchors = anchors;
+            shard.await_answered(queries.iter().map(|(key, _)| *key)).await;
             let mut answers = Vec::with_capacity(queries.len());
             for (key, spec) in queries {
                 answers.push(shard.list_offset(key, spec, isolation).await);

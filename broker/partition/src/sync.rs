@@ -7,8 +7,9 @@ use std::mem;
 
 use ringlog_common::error_counters::ErrorCounter;
 use ringlog_common::log_limited;
+use ringlog_protocol::Offset;
 use ringlog_replica::{Millis, ReplicaError};
-use ringlog_storage::{SyncOutcome, Workspace};
+use ringlog_storage::{Log, SyncOutcome, Workspace};
 
 use super::purgatory::{KEPT_QUEUE_LENGTH, Stored};
 use super::{Effect, Effects, JournalEvent, PartitionError, PartitionMachine};
@@ -18,6 +19,8 @@ pub(super) struct Unsynced<T> {
     unstored: VecDeque<Stored<T>>,
     /// Those that wait for it to sync them.
     unsynced: VecDeque<Stored<T>>,
+    /// The end of the last write whose answer needs no sync.
+    answered_offset: Offset,
     /// By [`JournalEvent`]: whether the driver has been asked to tell of the next.
     awaits_journal: [bool; 2],
     is_syncing: bool,
@@ -28,7 +31,14 @@ pub(super) struct Unsynced<T> {
 impl<T> Unsynced<T> {
     pub(super) fn new() -> Self {
         let (unstored, unsynced, awaits_journal, is_syncing, has_failed) = Default::default();
-        Self { unstored, unsynced, awaits_journal, is_syncing, has_failed }
+        Self {
+            unstored,
+            unsynced,
+            answered_offset: Offset(0),
+            awaits_journal,
+            is_syncing,
+            has_failed,
+        }
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -46,7 +56,12 @@ impl<T> Unsynced<T> {
     /// [`settle`](PartitionMachine::settle) must follow.
     #[inline]
     pub(super) fn hold(&mut self, batch: Stored<T>, needs_sync: bool) {
-        if needs_sync { &mut self.unsynced } else { &mut self.unstored }.push_back(batch);
+        if needs_sync {
+            self.unsynced.push_back(batch);
+        } else {
+            self.answered_offset = batch.end_offset;
+            self.unstored.push_back(batch);
+        }
     }
 
     pub(super) fn fail(&mut self, error: &PartitionError, effects: &mut Effects<T>) {
@@ -110,8 +125,19 @@ impl<T> PartitionMachine<T> {
     /// Whether a write or a sync is under way that its last records wait for.
     #[inline]
     pub fn is_storing(&self) -> bool {
-        self.unsynced.is_under_way()
-            && self.log.as_ref().is_some_and(|log| log.committable_offset() < log.end_offset())
+        self.is_storing_below(Offset::MAX)
+    }
+
+    /// The same, for the records below `offset`.
+    #[inline]
+    pub fn is_storing_below(&self, offset: Offset) -> bool {
+        let lags = |log: &Log| log.committable_offset() < log.end_offset().min(offset);
+        self.unsynced.is_under_way() && self.log.as_ref().is_some_and(lags)
+    }
+
+    /// Records below this offset may have been acknowledged before their sync, as `acks=1` allows.
+    pub fn answered_offset(&self) -> Offset {
+        self.unsynced.answered_offset
     }
 
     /// The answer to [`Effect::AwaitsJournal`]. It may come early.
@@ -157,7 +183,7 @@ impl<T> PartitionMachine<T> {
         self.follow_up(effects);
     }
 
-    /// Takes in the outcome of a job from [`Log::begin_sync`](ringlog_storage::Log::begin_sync), and reports a failure.
+    /// Takes in the outcome of a job from [`Log::begin_sync`], and reports a failure.
     pub fn finish_sync(&mut self, outcome: SyncOutcome) -> Result<(), PartitionError> {
         Ok(self.log_mut()?.finish_sync(outcome).inspect_err(|error| {
             ErrorCounter::StorageError.increment();

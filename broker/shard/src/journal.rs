@@ -3,16 +3,20 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ringlog_metadata::Image;
 use ringlog_partition::JournalEvent;
+use ringlog_protocol::Offset;
 use ringlog_runtime::sync::Notify;
-use ringlog_runtime::{spawn, sync_data};
+use ringlog_runtime::{spawn, sync_data, timeout};
 use ringlog_storage::{Journal, JournalJob, JournalSizes, JournalSync};
 use uuid::Uuid;
 
-use super::{Partition, Shard};
+use super::{Partition, PartitionKey, Shard};
+
+/// Far longer than a sync, and far shorter than a client waits.
+const ANSWERED_WAIT_MAX: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Journals {
@@ -136,12 +140,31 @@ impl Shard {
         self.journals.has_shortage.notified().await;
     }
 
+    /// Waits briefly for the sync of what has been acknowledged with `acks=1`. As in Kafka, a client of a single replica
+    /// then finds its own record when it asks for an offset.
+    pub async fn await_answered(&self, keys: impl Iterator<Item = PartitionKey>) {
+        let answered = |key| {
+            let partition = self.partition(key).ok()?;
+            let offset = partition.machine().answered_offset();
+            let is_storing = partition.machine().is_storing_below(offset);
+            is_storing.then_some((partition, offset))
+        };
+        let storing = Vec::from_iter(keys.filter_map(answered));
+        if !storing.is_empty() {
+            let _too_slow = timeout(ANSWERED_WAIT_MAX, self.until_stored_below(storing)).await;
+        }
+    }
+
     /// Waits until none of these partitions has a write or a sync under way that it needs.
-    pub async fn until_stored(&self, mut partitions: Vec<Rc<Partition>>) {
-        let is_stored = |partition: &Rc<Partition>| !partition.machine().is_storing();
+    pub async fn until_stored(&self, partitions: Vec<Rc<Partition>>) {
+        self.until_stored_below(partitions.into_iter().map(|it| (it, Offset::MAX)).collect()).await;
+    }
+
+    async fn until_stored_below(&self, mut awaited: Vec<(Rc<Partition>, Offset)>) {
         let are_stored = || {
-            while partitions.pop_if(|last| is_stored(last)).is_some() {}
-            partitions.is_empty()
+            while awaited.pop_if(|(it, offset)| !it.machine().is_storing_below(*offset)).is_some() {
+            }
+            awaited.is_empty()
         };
         self.journals.progressed.until(are_stored).await;
     }

@@ -42,10 +42,12 @@ impl LeftoverJournals {
     pub async fn retire(&self, disks: &[Arc<Disk>]) -> Result<(), Error> {
         let Some(found) = self.found().clone() else { return Ok(()) };
         for step in [Leftovers::flush_logs, Leftovers::remove_files] {
+            let mut outcome = Ok(());
             for disk in disks {
                 let (found, path) = (found.clone(), disk.path().to_owned());
-                disk.background(move || step(&found, &path)).await??;
+                outcome = outcome.and(disk.background(move || step(&found, &path)).await.flatten());
             }
+            outcome?;
         }
         *self.found() = None;
         Ok(())

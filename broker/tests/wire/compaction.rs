@@ -198,6 +198,7 @@ fn one_log_has_all_the_memory_for_keys_and_what_stays_is_not_written_again() {
     for first in (0..2 * KEYS).step_by(1000) {
         client.append(&topic, 0, &Vec::from_iter((first..first + 1000).map(record)));
     }
+    broker.await_segments("t", 0, 2 * KEYS as i64);
     let stored_bytes = || {
         let files = broker.partition_files("t", 0, ".log");
         files.iter().filter_map(|file| file.metadata().ok()).map(|it| it.len()).sum::<u64>()

@@ -90,7 +90,7 @@ fn a_write_without_acks_gets_no_answer_and_its_failure_closes_the_connection() {
         let mut client = broker.connect();
         client.send(version, &unacknowledged(0));
         assert_eq!(client.topic_names(), ["t"]);
-        eventually("it is on disk", || client.offset_range(&topic, 0) == (0, written));
+        assert_eq!(client.offset_range(&topic, 0), (0, written));
         client.send(version, &unacknowledged(7));
         client.assert_closed();
     }
