@@ -25,6 +25,7 @@ from harness.transactions import transactional_producer
 pytestmark = pytest.mark.upgrade
 
 PARTITIONS = 2
+STUCK_AFTER_S = 20
 # The first release has other defaults.
 SETTINGS = [
     "default.replication.factor=3",
@@ -44,7 +45,9 @@ class Pipeline:
         self._traffic = Traffic(cluster.bootstrap, self._topic, PARTITIONS)
         stack.enter_context(self._traffic.flowing())
         command = [*client.command(), "copy", cluster.bootstrap, self._topic, 10**9]
-        self._copier = stack.enter_context(Background(command))
+        self._start_copier = lambda: stack.enter_context(Background(command))
+        self._copier = self._start_copier()
+        self._may_stick = client is CONFLUENT
 
     def await_progress(self) -> None:
         def progress() -> tuple[int, int]:
@@ -53,6 +56,15 @@ class Pipeline:
 
         read, copied = progress()
         wait_until(lambda: progress()[0] > read + 100, f"more of {self._topic} is read")
+        # librdkafka's producer can wait for ever for a group coordinator that it has itself
+        # decommissioned, without asking for another. Its application then has to start again.
+        deadline = time.monotonic() + STUCK_AFTER_S
+        wait_until(
+            lambda: progress()[1] > copied + 100 or time.monotonic() > deadline, "time is up"
+        )
+        if self._may_stick and progress()[1] <= copied + 100:
+            self._copier.terminate()
+            self._copier = self._start_copier()
         wait_until(lambda: progress()[1] > copied + 100, f"more of {self._topic} is copied")
 
     def check(self) -> None:
