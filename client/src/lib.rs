@@ -41,7 +41,7 @@ pub mod runtime {
 /// **Unstable: any release may change this module.** Single requests, in the types of the
 /// `ringlog-protocol` crate, for Ringlog's own tools.
 pub mod unstable {
-    pub use crate::admin::{RawAdmin, ResponseError};
+    pub use crate::admin::{RawAdmin, ResponseError, TopicChange};
     pub use crate::config::{ConnectionConfig, expand_providers, read_properties};
     pub use crate::consumer::AbortedTransactions;
     pub use crate::fetch::{FetchHandler, FetchKey, FetchSession, NextStep, run_fetch_loop};

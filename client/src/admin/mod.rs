@@ -1,28 +1,38 @@
 //! The admin client: topics, the cluster's layout, offsets and groups.
 
+mod propagation;
 mod raw;
 mod response_error;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ringlog_protocol::messages::create_topics::{
     CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
 };
 use ringlog_protocol::messages::delete_topics::DeleteTopicsRequest;
+use ringlog_protocol::messages::describe_configs::{
+    DescribeConfigsRequest, DescribeConfigsResource,
+};
 use ringlog_protocol::{ErrorCode, Request};
 
 use crate::config::Isolation;
 use crate::error::{Error, Result, check};
 use crate::{AdminConfig, Position, TopicPartition};
+use propagation::PROPAGATION_TIME;
+pub use propagation::TopicChange;
 pub use raw::RawAdmin;
 use raw::{all_or_worst, final_if_unknown, only};
 pub use response_error::ResponseError;
 
-/// How long it may take until every broker has heard of a new topic.
-const SPREADING_TIME: Duration = Duration::from_secs(10);
+/// Leaves the number of replicas to the cluster, from this version of CreateTopics on.
+const DEFAULT_REPLICAS: i16 = -1;
+const FIRST_WITH_DEFAULTS: i16 = 4;
+
+/// The type of resource by which DescribeConfigs knows a broker.
+const BROKER_RESOURCE: i8 = 4;
 
 /// A topic to create.
 #[derive(Clone, Debug)]
@@ -44,6 +54,12 @@ impl NewTopic {
     pub fn replication_factor(mut self, replicas: i16) -> Self {
         self.0.replication_factor = replicas;
         self
+    }
+
+    /// Leaves the number of replicas to the cluster's `default.replication.factor`. With Kafka before 2.4 the client has
+    /// to look that up, which takes the right to describe the cluster's settings.
+    pub fn default_replication_factor(self) -> Self {
+        self.replication_factor(DEFAULT_REPLICAS)
     }
 
     /// Gives the topic a setting of its own, such as `retention.ms`.
@@ -107,7 +123,7 @@ pub struct PartitionDescription {
 /// exist is reported at once, unless this client has just created it, and is never created by asking about it.
 pub struct Admin {
     raw: RawAdmin,
-    /// When it created each of its latest topics.
+    /// When it created each of its latest topics, or found that somebody else had.
     created: RefCell<BTreeMap<String, Instant>>,
 }
 
@@ -117,25 +133,37 @@ impl Admin {
         Ok(Self { raw: RawAdmin::connect_concurrent(config).await?, created: RefCell::default() })
     }
 
-    /// Creates a topic, and waits until each of its partitions has a leader.
+    /// Creates a topic, and waits until every live broker lists it with a leader for each partition. A broker that hangs,
+    /// or stays behind for 10 seconds, is not waited for.
+    ///
+    /// If the topic exists already, the error comes once every live broker lists it.
     pub async fn create_topic(&self, topic: &NewTopic) -> Result<()> {
         let name = &topic.0.name;
         let action = format!("create topic {name:?}");
-        let request = CreateTopicsRequest {
-            topics: vec![topic.0.clone()],
-            timeout_ms: self.broker_timeout_ms(),
-            validate_only: false,
-        };
         let create = async || {
+            let request = CreateTopicsRequest {
+                topics: vec![self.as_understood(topic).await?],
+                timeout_ms: self.broker_timeout_ms(),
+                validate_only: false,
+            };
             let result = only(self.ask_controller(&request).await?.topics)?;
             if result.error_code.is_ok() {
-                return Ok(());
+                return Ok(result.topic_id);
             }
             Err(Error::broker(&action, result.error_code, result.error_message.as_deref()))
         };
-        self.raw.retry(format_args!("topic {name:?} to be created"), create).await?;
-        self.created.borrow_mut().retain(|_, then| then.elapsed() < SPREADING_TIME);
+        let created = self.raw.retry(format_args!("topic {name:?} to be created"), create).await;
+        let change = match &created {
+            Ok(id) => TopicChange::Created { id: *id },
+            Err(error) if error.wire_code() == Some(ErrorCode::TOPIC_ALREADY_EXISTS) => {
+                TopicChange::Found
+            }
+            Err(error) => return Err(error.clone()),
+        };
+        self.raw.await_brokers(name, change).await;
+        self.created.borrow_mut().retain(|_, then| then.elapsed() < PROPAGATION_TIME);
         self.created.borrow_mut().insert(name.clone(), Instant::now());
+        created?;
         let is_led = async || {
             let leaders = self.raw.cluster.leaders([name], false).await?;
             let leaderless = leaders.of_topic(name)?.contains(&None);
@@ -147,7 +175,7 @@ impl Admin {
         self.raw.retry(format_args!("the leaders of topic {name:?}"), is_led).await
     }
 
-    /// Deletes a topic and its records.
+    /// Deletes a topic and its records, and waits for up to 5 seconds until no live broker lists it.
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
         self.created.borrow_mut().remove(name);
         let request = DeleteTopicsRequest {
@@ -156,10 +184,14 @@ impl Admin {
             ..Default::default()
         };
         let delete = async || {
+            let id = only(self.raw.cluster.metadata([name], false).await?.topics)?.topic_id;
             let result = only(self.ask_controller(&request).await?.responses)?;
-            final_if_unknown(check(result.error_code, format_args!("delete topic {name:?}")))
+            let deleted = check(result.error_code, format_args!("delete topic {name:?}"));
+            final_if_unknown(deleted.map(|()| id))
         };
-        self.raw.retry(format_args!("topic {name:?} to be deleted"), delete).await?
+        let id = self.raw.retry(format_args!("topic {name:?} to be deleted"), delete).await??;
+        self.raw.await_brokers(name, TopicChange::Deleted { id }).await;
+        Ok(())
     }
 
     /// Lists the cluster's brokers.
@@ -229,10 +261,34 @@ impl Admin {
         self.raw.delete_group(group).await
     }
 
-    /// The broker that was asked may not have heard yet of a topic that another has just confirmed.
+    /// Spells out the default number of replicas for a controller that is too old to fill it in.
+    async fn as_understood(&self, NewTopic(topic): &NewTopic) -> Result<CreatableTopic> {
+        const SETTING: &str = "default.replication.factor";
+        if topic.replication_factor != DEFAULT_REPLICAS {
+            return Ok(topic.clone());
+        }
+        let (id, controller) = self.raw.controller_with_id().await?;
+        if controller.version_of::<CreateTopicsRequest>() >= Some(FIRST_WITH_DEFAULTS) {
+            return Ok(topic.clone());
+        }
+        let resources = vec![DescribeConfigsResource {
+            resource_type: BROKER_RESOURCE,
+            resource_name: id.to_string(),
+            configuration_keys: Some(vec![SETTING.to_owned()]),
+        }];
+        let request = DescribeConfigsRequest { resources, ..Default::default() };
+        let result = only(controller.send(&request).await?.results)?;
+        check(result.error_code, format_args!("look up the {SETTING} of broker {id}"))?;
+        let entry = result.configs.into_iter().find(|entry| entry.name == SETTING);
+        let replication_factor = (entry.and_then(|entry| entry.value?.parse().ok()))
+            .ok_or_else(|| Error::Protocol(format!("broker {id} does not tell its {SETTING}")))?;
+        Ok(CreatableTopic { replication_factor, ..topic.clone() })
+    }
+
+    /// A broker that hung while a topic was created may come back without having heard of it.
     fn final_unless_new<T>(&self, topic: &str, result: Result<T>) -> Result<Result<T>> {
         let is_new =
-            self.created.borrow().get(topic).is_some_and(|then| then.elapsed() < SPREADING_TIME);
+            self.created.borrow().get(topic).is_some_and(|then| then.elapsed() < PROPAGATION_TIME);
         if is_new { result.map(Ok) } else { final_if_unknown(result) }
     }
 

@@ -12,6 +12,7 @@ use ringlog_protocol::messages::metadata::{MetadataRequest, MetadataResponse};
 use ringlog_protocol::{ErrorCode, Request};
 use ringlog_runtime::sleep;
 
+use super::propagation::{self, TopicChange};
 use super::response_error::ResponseError;
 use crate::config::Isolation;
 use crate::error::{Error, Result, TimeLimit};
@@ -123,6 +124,12 @@ impl RawAdmin {
         Ok(response)
     }
 
+    /// Waits until the brokers that the latest metadata has named know of a change to `topic`. One that hangs, or stays
+    /// behind for seconds, is not waited for.
+    pub async fn await_brokers(&self, topic: &str, change: TopicChange) {
+        propagation::await_brokers(&self.cluster, topic, change, self.api_timeout.duration).await;
+    }
+
     /// The offset of `position` in each of `partitions`. It waits for leaders, and for topics that are unknown.
     pub async fn offsets(
         &self,
@@ -199,9 +206,13 @@ impl RawAdmin {
     }
 
     pub(super) async fn controller(&self) -> Result<Rc<Connection>> {
-        let controller_id = self.cluster.metadata(None::<&str>, false).await?.controller_id;
+        Ok(self.controller_with_id().await?.1)
+    }
+
+    pub(super) async fn controller_with_id(&self) -> Result<(i32, Rc<Connection>)> {
+        let id = self.cluster.metadata(None::<&str>, false).await?.controller_id;
         let missing = || Error::broker("find the controller", ErrorCode::NOT_CONTROLLER, None);
-        self.cluster.connection(&self.cluster.address_of(controller_id).ok_or_else(missing)?).await
+        Ok((id, self.cluster.connection(&self.cluster.address_of(id).ok_or_else(missing)?).await?))
     }
 
     fn coordinator(&self, group: &str) -> Coordinator {

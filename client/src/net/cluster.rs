@@ -78,7 +78,7 @@ impl Cluster {
 
     /// The brokers in random order, and then the bootstrap servers that are not among them.
     fn candidates(&self) -> Vec<Address> {
-        let mut known: Vec<_> = self.brokers.borrow().values().cloned().collect();
+        let mut known = self.addresses();
         let given = self.config.bootstrap_servers.iter().map(|text| Address::from(text.as_str()));
         let mut spare: Vec<_> = given.filter(|address| !known.contains(address)).collect();
         fastrand::shuffle(&mut known);
@@ -104,6 +104,11 @@ impl Cluster {
     pub async fn ask_any<R: Request<Response: Default>>(&self, request: &R) -> Result<R::Response> {
         let connection = self.any_connection().await?;
         connection.send(request).await
+    }
+
+    /// Those of the brokers that were live when metadata was last asked for.
+    pub fn addresses(&self) -> Vec<Address> {
+        self.brokers.borrow().values().cloned().collect()
     }
 
     pub fn address_of(&self, broker_id: i32) -> Option<Address> {

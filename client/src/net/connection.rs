@@ -95,7 +95,12 @@ impl Connection {
 
     /// Whether the broker speaks a version of `R` that this client does.
     pub fn offers<R: Request>(&self) -> bool {
-        self.versions.choose::<R>().is_ok()
+        self.version_of::<R>().is_some()
+    }
+
+    /// The version in which [`send`](Self::send) sends `R`.
+    pub(crate) fn version_of<R: Request>(&self) -> Option<i16> {
+        self.versions.choose::<R>().ok()
     }
 
     /// Whether the connection has failed, so that every request would.
