@@ -1,22 +1,14 @@
 //! `ringlog-loadgen`: a load generator and latency meter for Kafka-compatible brokers.
-//!
-//! Imports run one way: `commands` → `engine` → `report` → `result` → `check` → `records` →
-//! `workload`.
 
-mod check;
 mod commands;
-mod engine;
-mod interrupt;
-mod records;
-mod report;
-mod result;
-mod temporary;
-mod workload;
+mod output;
 
+use ringlog_loadgen_model::console;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Parser;
+use ringlog_loadgen_engine::interrupt;
 
 use commands::{Cli, Verdict};
 
@@ -35,11 +27,11 @@ fn arguments() -> Vec<OsString> {
 
 fn main() -> ExitCode {
     let outcome = Cli::parse_from(arguments()).execute().and_then(|verdict| {
-        report::terminal::check_written()?;
+        console::check_written()?;
         Ok(verdict)
     });
     if let Err(error) = &outcome {
-        report::terminal::eprint_line(&format!("error: {error:#}"));
+        console::eprint_line(&format!("error: {error:#}"));
     }
     ExitCode::from(match outcome {
         Ok(Verdict::Failed) => 1,

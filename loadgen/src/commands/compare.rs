@@ -1,13 +1,15 @@
 //! `compare`: results side by side, and a gate for continuous integration.
 
+use ringlog_loadgen_model::console;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
 
 use super::{Verdict, announce_page, ensure_apart, load_results};
-use crate::report::comparison::{Comparison, Threshold};
-use crate::report::{self, html, terminal};
+use crate::output;
+use ringlog_loadgen_report::comparison::{Comparison, Threshold};
+use ringlog_loadgen_report::terminal;
 
 /// Show two or more results side by side, with ratios to the first
 #[derive(Args)]
@@ -30,8 +32,12 @@ impl Compare {
         let results = load_results(&self.results)?;
         let comparison = Comparison::new(&results, &self.max_regression)?;
         if let Some(directory) = &self.output {
-            report::prepare_directory(directory)?;
-            report::write_file(directory, report::PAGE_NAME, html::of_comparison(&comparison)?)?;
+            output::prepare_directory(directory)?;
+            output::write_file(
+                directory,
+                output::PAGE_NAME,
+                ringlog_loadgen_page::of_comparison(&comparison)?,
+            )?;
             announce_page(directory);
         }
         terminal::print_warnings(&comparison.warnings);
@@ -39,7 +45,7 @@ impl Compare {
         comparison
             .regressions
             .iter()
-            .for_each(|regression| terminal::print_line(&format!("Regression in {regression}")));
+            .for_each(|regression| console::print_line(&format!("Regression in {regression}")));
         Ok(if comparison.regressions.is_empty() { Verdict::Passed } else { Verdict::Failed })
     }
 }

@@ -7,9 +7,9 @@ use clap::Args;
 use ringlog_format::units::{self, parse_size};
 
 use super::{TargetArgs, Verdict};
-use crate::engine::lookup::{self, Plan};
-use crate::result::Measurement;
-use crate::workload::Workload;
+use ringlog_loadgen_engine::lookup::{self, Plan};
+use ringlog_loadgen_model::result::Measurement;
+use ringlog_loadgen_model::workload::Workload;
 
 /// Time fetches at random offsets of a log as it grows
 #[derive(Args)]

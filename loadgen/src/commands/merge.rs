@@ -6,8 +6,8 @@ use anyhow::Result;
 use clap::Args;
 
 use super::{Verdict, ensure_apart, load_results, publish};
-use crate::report;
-use crate::result::merge::merge;
+use crate::output;
+use ringlog_loadgen_model::result::merge::merge;
 
 /// Join the results of generators that ran side by side into one
 #[derive(Args)]
@@ -24,7 +24,7 @@ impl Merge {
     pub fn execute(self) -> Result<Verdict> {
         ensure_apart(&self.results, self.output.as_deref())?;
         let merged = merge(&load_results(&self.results)?)?;
-        self.output.as_deref().map(report::prepare_directory).transpose()?;
+        self.output.as_deref().map(output::prepare_directory).transpose()?;
         publish(&merged, self.output.as_deref())
     }
 }

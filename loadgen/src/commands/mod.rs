@@ -7,17 +7,19 @@ mod run;
 mod sweep;
 mod workload_flags;
 
+use ringlog_loadgen_model::console;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::{Args, Parser};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::engine::bootstrap::read_security;
-use crate::engine::target::Target;
-use crate::interrupt;
-use crate::report::{self, terminal};
-use crate::result::{Document, Measurement};
+use crate::output;
+use ringlog_loadgen_engine::bootstrap::read_security;
+use ringlog_loadgen_engine::interrupt;
+use ringlog_loadgen_engine::target::Target;
+use ringlog_loadgen_model::result::{Document, Measurement};
+use ringlog_loadgen_report::terminal;
 
 /// A load generator and latency meter for Kafka-compatible brokers.
 ///
@@ -73,7 +75,7 @@ impl TargetArgs {
         &self,
         measure: impl AsyncFnOnce(&Target) -> Result<Measurement>,
     ) -> Result<Verdict> {
-        self.output.as_deref().map(report::prepare_directory).transpose()?;
+        self.output.as_deref().map(output::prepare_directory).transpose()?;
         let security = self.command_config.as_deref().map(read_security).transpose()?;
         interrupt::listen()?;
         // Every client has connections of its own, and the usual soft limit is 1,024.
@@ -97,22 +99,21 @@ impl TargetArgs {
 /// Prints a result and writes its files.
 fn publish(document: &Document, output: Option<&Path>) -> Result<Verdict> {
     let written = output
-        .map(|directory| report::write_all(directory, document).map(|()| announce_page(directory)));
+        .map(|directory| output::write_all(directory, document).map(|()| announce_page(directory)));
     terminal::print_document(document);
     written.transpose()?;
     Ok(if document.measurement.failure().is_some() { Verdict::Failed } else { Verdict::Passed })
 }
 
 fn announce_page(directory: &Path) {
-    terminal::eprint_line(&format!(
-        "The report is {}",
-        directory.join(report::PAGE_NAME).display()
-    ));
+    console::eprint_line(&format!("The report is {}", directory.join(output::PAGE_NAME).display()));
 }
 
 /// Refuses to write over the files of a result that is being read.
 fn ensure_apart(inputs: &[PathBuf], output: Option<&Path>) -> Result<()> {
-    let result_in = |directory: &Path| directory.join(crate::result::FILE_NAME).canonicalize().ok();
+    let result_in = |directory: &Path| {
+        directory.join(ringlog_loadgen_model::result::FILE_NAME).canonicalize().ok()
+    };
     let Some(overwritten) = output.and_then(result_in) else { return Ok(()) };
     for input in inputs {
         ensure!(
@@ -128,7 +129,7 @@ fn ensure_apart(inputs: &[PathBuf], output: Option<&Path>) -> Result<()> {
 fn load_results(paths: &[PathBuf]) -> Result<Vec<(String, Document)>> {
     let name = |path: &PathBuf, depth: usize| {
         let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
-        let path = if path.ends_with(crate::result::FILE_NAME) {
+        let path = if path.ends_with(ringlog_loadgen_model::result::FILE_NAME) {
             path.parent().unwrap_or(&path)
         } else {
             &path

@@ -2,13 +2,14 @@
 
 use anyhow::Result;
 use clap::Args;
+use ringlog_loadgen_model::console;
 
 use super::workload_flags::WorkloadFlags;
 use super::{TargetArgs, Verdict};
-use crate::engine;
-use crate::report::terminal;
-use crate::result::Measurement;
-use crate::workload::Workload;
+use ringlog_loadgen_engine as engine;
+use ringlog_loadgen_model::result::Measurement;
+use ringlog_loadgen_model::workload::Workload;
+use ringlog_loadgen_report::terminal;
 
 /// Produce and consume, time every record and check it
 #[derive(Args)]
@@ -27,14 +28,14 @@ impl Run {
         let (workload, notes) = self.workload.resolve(Workload::default())?;
         engine::validate(&workload)?;
         for name in workload.idle_settings() {
-            terminal::eprint_line(&format!("The setting {name} has no effect on this workload."));
+            console::eprint_line(&format!("The setting {name} has no effect on this workload."));
         }
         if self.dry_run {
             terminal::print_workload(&workload);
             return Ok(Verdict::Passed);
         }
         self.target_args.measure(async |target| {
-            terminal::eprint_line(&terminal::summary(&workload));
+            console::eprint_line(&terminal::summary(&workload));
             let mut run = engine::run(target, &workload).await?;
             run.warnings.extend(notes);
             Ok(Measurement::Run(Box::new(run)))

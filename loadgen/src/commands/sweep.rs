@@ -1,5 +1,6 @@
 //! `sweep`: one run for each value of a setting, or a search for the highest rate that holds.
 
+use ringlog_loadgen_model::console;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -8,12 +9,12 @@ use ringlog_format::units;
 
 use super::workload_flags::WorkloadFlags;
 use super::{TargetArgs, Verdict};
-use crate::engine::{self, search, target::Target};
-use crate::interrupt;
-use crate::report::terminal;
-use crate::result::{self, Measurement, SweepPoint};
-use crate::workload::Workload;
-use crate::workload::settings::Setting;
+use ringlog_loadgen_engine::interrupt;
+use ringlog_loadgen_engine::{self as engine, search, target::Target};
+use ringlog_loadgen_model::result::{self, Measurement, SweepPoint};
+use ringlog_loadgen_model::workload::Workload;
+use ringlog_loadgen_model::workload::settings::Setting;
+use ringlog_loadgen_report::terminal;
 
 /// Repeat a run while one setting varies, or find the highest rate that holds a p99
 ///
@@ -123,7 +124,7 @@ async fn add_point(
     workload: &Workload,
 ) -> Result<bool> {
     let value = (setting.show)(workload).unwrap_or_else(|| "unset".to_owned());
-    terminal::eprint_line(&format!("{} {value}: {}", setting.name, terminal::summary(workload)));
+    console::eprint_line(&format!("{} {value}: {}", setting.name, terminal::summary(workload)));
     match engine::run(target, workload).await {
         Ok(run) => {
             // A topic that exists keeps its partitions, and threads never outnumber clients.

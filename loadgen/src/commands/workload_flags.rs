@@ -1,13 +1,13 @@
 //! A flag for every workload setting, made from their table, and the workload file that they override.
 
+use ringlog_loadgen_model::console;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 
-use crate::report::terminal;
-use crate::workload::settings::{self, Setting};
-use crate::workload::{Workload, file};
+use ringlog_loadgen_model::workload::settings::{self, Setting};
+use ringlog_loadgen_model::workload::{Workload, file};
 
 const FILE: &str = "workload";
 
@@ -41,7 +41,7 @@ impl WorkloadFlags {
         for (setting, value) in &self.values {
             setting.apply(&mut workload, value)?;
         }
-        notes.iter().for_each(|note| terminal::eprint_line(note));
+        notes.iter().for_each(|note| console::eprint_line(note));
         Ok((workload, notes))
     }
 }

@@ -1,0 +1,226 @@
+//! One worker's counters and histograms. Latencies count towards the result if their record was
+//! *due* after the warm-up, however late it completed; throughput and the timeline count what was
+//! *completed*, when it was.
+
+use std::ops::Range;
+
+use hdrhistogram::serialization::{Deserializer, Serializer, V2Serializer};
+
+use ringlog_loadgen_model::result::{Histogram, Latencies, Sends, new_histogram};
+use ringlog_loadgen_model::workload::Workload;
+
+/// Running totals, warm-up included.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Counts {
+    pub acknowledged: u64,
+    pub failed: u64,
+    /// First deliveries, for each subscription.
+    pub consumed: Vec<u64>,
+}
+
+impl Counts {
+    pub fn new(workload: &Workload) -> Self {
+        Self { consumed: vec![0; workload.subscriptions() as usize], ..Self::default() }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.acknowledged += other.acknowledged;
+        self.failed += other.failed;
+        self.consumed.iter_mut().zip(&other.consumed).for_each(|(sum, term)| *sum += term);
+    }
+
+    pub fn total_consumed(&self) -> u64 {
+        self.consumed.iter().sum()
+    }
+
+    /// For each subscription. A record may be read before its acknowledgement arrives.
+    pub fn lags(&self) -> impl Iterator<Item = u64> {
+        self.consumed.iter().map(|consumed| self.acknowledged.saturating_sub(*consumed))
+    }
+
+    pub fn highest_lag(&self) -> u64 {
+        self.lags().max().unwrap_or(0)
+    }
+}
+
+/// An interval's histogram in a few kilobytes. It is made in microseconds, so as not to disturb the run.
+pub struct EncodedHistogram {
+    bytes: Vec<u8>,
+    pub p99_ns: u64,
+}
+
+impl EncodedHistogram {
+    fn take(histogram: &mut Histogram) -> Self {
+        let mut bytes = Vec::new();
+        V2Serializer::new().serialize(histogram, &mut bytes).expect("writing to memory succeeds");
+        let p99_ns = if histogram.is_empty() { 0 } else { histogram.value_at_quantile(0.99) };
+        histogram.reset();
+        Self { bytes, p99_ns }
+    }
+
+    pub fn decode(&self) -> Histogram {
+        Deserializer::new()
+            .deserialize(&mut self.bytes.as_slice())
+            .expect("it was encoded in this process")
+    }
+}
+
+/// A worker's state at the end of an interval.
+pub struct Sample {
+    pub counts: Counts,
+    pub ack: EncodedHistogram,
+    pub end_to_end: EncodedHistogram,
+}
+
+/// Records and their bytes, completed in the measured time.
+#[derive(Clone, Copy, Default)]
+pub struct Volume {
+    pub records: u64,
+    pub bytes: u64,
+}
+
+impl Volume {
+    fn add(&mut self, records: u64, bytes: u64) {
+        self.records += records;
+        self.bytes += bytes;
+    }
+}
+
+/// The times and size of one record.
+#[derive(Clone, Copy)]
+pub struct Timing {
+    pub due_ns: u64,
+    pub sent_ns: u64,
+    pub bytes: u32,
+}
+
+pub struct Meter {
+    pub counts: Counts,
+    pub sends: Sends,
+    pub produced: Volume,
+    pub consumed: Volume,
+    pub latencies: Latencies<Histogram>,
+    /// Ended intervals that have not been published yet.
+    pub samples: Vec<Sample>,
+    /// Flat out a record is sent when it is due, and one histogram serves for both.
+    is_paced: bool,
+    now_ns: u64,
+    measured_ns: Range<u64>,
+    interval_ns: u64,
+    interval_end_ns: u64,
+    interval_ack: Histogram,
+    interval_end_to_end: Histogram,
+}
+
+impl Meter {
+    pub fn new(workload: &Workload, warmup_ns: u64, interval_ns: u64) -> Self {
+        Self {
+            counts: Counts::new(workload),
+            sends: Sends::default(),
+            produced: Volume::default(),
+            consumed: Volume::default(),
+            latencies: Latencies::from_fn(new_histogram),
+            samples: Vec::new(),
+            is_paced: workload.rate.is_some(),
+            now_ns: 0,
+            measured_ns: warmup_ns..u64::MAX,
+            interval_ns,
+            interval_end_ns: interval_ns,
+            interval_ack: new_histogram(),
+            interval_end_to_end: new_histogram(),
+        }
+    }
+
+    /// Sets the time of the events that follow, and the end of the measured time as it now stands.
+    pub fn advance(&mut self, now_ns: u64, end_ns: u64) {
+        (self.now_ns, self.measured_ns.end) = (now_ns, end_ns);
+        while now_ns >= self.interval_end_ns {
+            self.end_interval();
+        }
+    }
+
+    /// Completes the figures, after the last record.
+    pub fn finish(&mut self) {
+        self.end_interval();
+        if !self.is_paced {
+            self.latencies.ack_from_send = self.latencies.ack.clone();
+            self.latencies.end_to_end_from_send = self.latencies.end_to_end.clone();
+        }
+    }
+
+    fn end_interval(&mut self) {
+        self.interval_end_ns += self.interval_ns;
+        self.samples.push(Sample {
+            counts: self.counts.clone(),
+            ack: EncodedHistogram::take(&mut self.interval_ack),
+            end_to_end: EncodedHistogram::take(&mut self.interval_end_to_end),
+        });
+    }
+
+    fn since(&self, time_ns: u64) -> u64 {
+        self.now_ns.saturating_sub(time_ns)
+    }
+
+    fn is_measured(&self, record: Timing) -> bool {
+        record.due_ns >= self.measured_ns.start
+    }
+
+    /// `free_since_ns` is when the client last made its producer wait.
+    pub fn sent(&mut self, record: Timing, free_since_ns: u64) {
+        if self.is_measured(record) {
+            self.latencies
+                .generator_delay
+                .saturating_record(record.sent_ns - record.due_ns.max(free_since_ns));
+        }
+    }
+
+    /// Takes in the records of one batch, which was first written to a socket at `written_ns`.
+    pub fn acknowledged(&mut self, batch: impl Iterator<Item = Timing>, written_ns: Option<u64>) {
+        let (mut volume, mut measured) = (Volume::default(), 0);
+        for record in batch {
+            volume.add(1, record.bytes.into());
+            let [from_due, from_send] = [record.due_ns, record.sent_ns].map(|at| self.since(at));
+            self.interval_ack.saturating_record(from_due);
+            if self.is_measured(record) {
+                measured += 1;
+                self.latencies.ack.saturating_record(from_due);
+                if self.is_paced {
+                    self.latencies.ack_from_send.saturating_record(from_send);
+                }
+            }
+        }
+        if let Some(written_ns) = written_ns.filter(|_| measured > 0) {
+            self.latencies.ack_from_write.saturating_record_n(self.since(written_ns), measured);
+        }
+        self.counts.acknowledged += volume.records;
+        self.sends.acknowledged += volume.records;
+        self.sends.batches += 1;
+        if self.measured_ns.contains(&self.now_ns) {
+            self.produced.add(volume.records, volume.bytes);
+        }
+    }
+
+    pub fn failed(&mut self, record: Timing, is_timeout: bool, error: &dyn std::fmt::Display) {
+        self.counts.failed += 1;
+        *(if is_timeout { &mut self.sends.timed_out } else { &mut self.sends.failed }) += 1;
+        self.sends.first_error.get_or_insert_with(|| error.to_string());
+        if self.is_measured(record) {
+            self.latencies.failed.saturating_record(self.since(record.due_ns));
+        }
+    }
+
+    pub fn delivered(&mut self, subscription: usize, record: Timing) {
+        self.counts.consumed[subscription] += 1;
+        let [from_due, from_send] = [record.due_ns, record.sent_ns].map(|time| self.since(time));
+        self.interval_end_to_end.saturating_record(from_due);
+        if self.is_measured(record) {
+            self.latencies.end_to_end.saturating_record(from_due);
+            if self.is_paced {
+                self.latencies.end_to_end_from_send.saturating_record(from_send);
+            }
+        }
+        if self.measured_ns.contains(&self.now_ns) {
+            self.consumed.add(1, record.bytes.into());
+        }
+    }
+}
