@@ -17,7 +17,7 @@ use super::topics::Topics;
 use crate::interrupt;
 use crate::records::RunId;
 use ringlog_loadgen_model::console;
-use ringlog_loadgen_model::result::{Latency, Lookup, LookupPoint, new_histogram};
+use ringlog_loadgen_model::result::{Fetches, Latency, Lookup, LookupPoint, new_histogram};
 use ringlog_loadgen_model::workload::Workload;
 
 pub const MIN_RECORD_BYTES: u64 = size_of::<u64>() as u64;
@@ -90,10 +90,13 @@ async fn grow_and_measure(target: &Target, topic: &str, plan: &Plan) -> Result<L
                 "{:>9}  p50 {p50}  p99 {p99}",
                 units::size(log_bytes as f64)
             ));
+            let cached = Fetches { wrong: warmup.wrong + point.wrong, ..point };
             lookup.points.push(LookupPoint {
                 log_bytes,
-                wrong: warmup.wrong + point.wrong,
-                ..point
+                records,
+                segments: None,
+                cached,
+                cold: None,
             });
         }
         if interrupt::is_requested() {
@@ -128,7 +131,7 @@ async fn measure(
     topic: &str,
     records: u64,
     duration: Duration,
-) -> Result<LookupPoint> {
+) -> Result<Fetches> {
     // A broker always returns the first batch whole, so a limit of one byte asks for exactly one.
     let partition = FetchPartition { partition_max_bytes: 1, ..FetchPartition::default() };
     let topics = vec![FetchTopic {
@@ -157,9 +160,9 @@ async fn measure(
         wrong += u64::from(!holds_its_offset(&answer.records, offset, &mut scratch));
     }
     let fetches_per_second = histogram.len() as f64 / start.elapsed().as_secs_f64();
-    Ok(LookupPoint {
-        log_bytes: 0,
-        records,
+    Ok(Fetches {
+        cpu_us: None,
+        rounds: Vec::new(),
         fetches_per_second,
         wrong,
         latency: Latency::of(&histogram),

@@ -42,6 +42,11 @@ pub fn assemble(
             .chain(names("group", workload.groups))
             .collect(),
         timeline: timeline(shared, &mut reports),
+        durability: None,
+        topic_settings: Default::default(),
+        usage: None,
+        tail: Default::default(),
+        rounds: Vec::new(),
     };
     warnings::add(&mut run);
     let read_error = reports.iter().find_map(|report| report.read_error.as_ref());

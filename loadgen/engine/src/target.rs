@@ -56,7 +56,7 @@ impl Target {
             .with_context(|| format!("no answer within {}", units::duration(CONNECT_TIMEOUT)))
             .flatten()
             .with_context(|| format!("cannot reach a broker at {address}"))?;
-        let broker = Broker { address, temporary: temporary.is_some(), nodes };
+        let broker = Broker { address, temporary: temporary.is_some(), nodes, ..Broker::default() };
         Ok(Self { bootstrap, admin, broker, keeps_topics, generator_cpus, temporary })
     }
 

@@ -3,4 +3,5 @@
 
 pub mod console;
 pub mod result;
+pub mod statistics;
 pub mod workload;

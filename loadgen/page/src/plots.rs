@@ -289,7 +289,7 @@ pub fn sweeps(sweeps: &Named<Sweep>) -> Vec<Chart> {
             if style.among.is_none() { Solid } else { Dashed },
             percentile(|latency| latency.p50_us),
         );
-        if let (None, Some(target)) = (style.among, sweep.target) {
+        if let (None, Some(target)) = (style.among, &sweep.target) {
             let level = curve(&|_| target.p99_us);
             style.draw(
                 &mut latency,
@@ -340,7 +340,7 @@ pub fn lookups(lookups: &Named<Lookup>) -> Vec<Chart> {
             lookup
                 .points
                 .iter()
-                .map(|point| ((point.log_bytes as f64).log2(), y(&point.latency)))
+                .map(|point| ((point.log_bytes as f64).log2(), y(&point.cached.latency)))
                 .collect()
         };
         style.draw(&mut chart, "p50", 0, Solid, curve(|latency| latency.p50_us));

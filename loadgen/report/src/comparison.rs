@@ -65,7 +65,7 @@ impl Metrics {
         match measurement {
             Measurement::Run(run) => metrics.run(run, &Latency::PERCENTILE_NAMES),
             Measurement::Sweep(sweep) => {
-                if let Some(target) = sweep.target {
+                if let Some(target) = &sweep.target {
                     metrics.push("highest-rate", target.highest_rate.unwrap_or(0) as f64, true);
                 }
                 for point in &sweep.points {
@@ -76,7 +76,7 @@ impl Metrics {
             Measurement::Lookup(lookup) => {
                 for point in &lookup.points {
                     metrics.point = format!("{}: ", units::size(point.log_bytes as f64));
-                    metrics.latency("fetch", &point.latency, BRIEF);
+                    metrics.latency("fetch", &point.cached.latency, BRIEF);
                 }
             }
         }

@@ -151,7 +151,7 @@ pub fn sweep(sweep: &Sweep) -> Table {
             () if point.run.consumers_fell_behind() => {
                 Cell { text: "consumers behind".into(), highlight: Highlight::Notable }
             }
-            () if !point.run.holds(sweep.target) => {
+            () if !point.run.holds(sweep.target.as_ref().map(|it| it.p99_us)) => {
                 Cell { text: "p99 not held".into(), highlight: Highlight::Notable }
             }
             () => Cell::default(),
@@ -176,15 +176,15 @@ pub fn lookup(lookup: &Lookup) -> Table {
         ["records", "fetches/s", "p50 µs", "p99 µs", "p99.9 µs", "p50 against the first"],
     );
     for point in &lookup.points {
-        let latency = &point.latency;
+        let latency = &point.cached.latency;
         let values = [
             point.records as f64,
-            point.fetches_per_second,
+            point.cached.fetches_per_second,
             latency.p50_us,
             latency.p99_us,
             latency.p999_us,
         ];
-        let ratio = format!("{:.2}×", latency.p50_us / lookup.points[0].latency.p50_us);
+        let ratio = format!("{:.2}×", latency.p50_us / lookup.points[0].cached.latency.p50_us);
         table.push(
             units::size(point.log_bytes as f64),
             values.map(whole).into_iter().chain([ratio]),
@@ -257,7 +257,7 @@ pub fn notes(measurement: &Measurement) -> Vec<String> {
 fn findings(measurement: &Measurement) -> Vec<String> {
     match measurement {
         Measurement::Run(run) => Vec::from_iter(run.backlog.map(backlog)),
-        Measurement::Sweep(sweep) => Vec::from_iter(sweep.target.map(|target| {
+        Measurement::Sweep(sweep) => Vec::from_iter(sweep.target.as_ref().map(|target| {
             let p99 = units::microseconds(target.p99_us);
             match target.highest_rate {
                 Some(rate) => format!(
@@ -271,7 +271,7 @@ fn findings(measurement: &Measurement) -> Vec<String> {
             [first, .., last] => vec![format!(
                 "In a log {} times as large, the median fetch took {:.2} times as long.",
                 figure(last.log_bytes as f64 / first.log_bytes as f64),
-                last.latency.p50_us / first.latency.p50_us
+                last.cached.latency.p50_us / first.cached.latency.p50_us
             )],
             _ => Vec::new(),
         },

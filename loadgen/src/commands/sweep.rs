@@ -83,9 +83,11 @@ impl Sweep {
             setting.name
         );
 
-        let target = self
-            .max_p99
-            .map(|p99| result::Target { p99_us: p99.as_secs_f64() * 1e6, highest_rate: None });
+        let target = self.max_p99.map(|p99| result::RateSearch {
+            p99_us: p99.as_secs_f64() * 1e6,
+            highest_rate: None,
+            highest_rates: Vec::new(),
+        });
         let mut sweep = result::Sweep {
             setting: setting.name.to_owned(),
             points: Vec::new(),
@@ -148,8 +150,9 @@ async fn add_point(
 }
 
 fn rates(sweep: &result::Sweep, that_held: bool) -> impl Iterator<Item = u64> {
-    let points =
-        sweep.points.iter().filter(move |point| point.run.holds(sweep.target) == that_held);
+    let points = sweep.points.iter().filter(move |point| {
+        point.run.holds(sweep.target.as_ref().map(|it| it.p99_us)) == that_held
+    });
     points.filter_map(|point| point.run.workload.rate)
 }
 

@@ -37,6 +37,12 @@ pub struct Latency {
     pub(super) histogram: String,
 }
 
+impl Default for Latency {
+    fn default() -> Self {
+        Self::of(&new_histogram())
+    }
+}
+
 impl Latency {
     pub const PERCENTILE_NAMES: [&str; 6] = ["p50", "p90", "p99", "p99.9", "p99.99", "max"];
 
@@ -67,6 +73,21 @@ impl Latency {
         let mut sum = new_histogram();
         parts.into_iter().for_each(|part| sum += part);
         Self::of(&sum)
+    }
+
+    /// The same for distributions as results hold them.
+    pub fn pool<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Result<Self> {
+        let mut sum = new_histogram();
+        for part in parts {
+            sum += part.histogram()?;
+        }
+        Ok(Self::of(&sum))
+    }
+
+    /// One of [`Latency::PERCENTILE_NAMES`], unless nothing was timed.
+    pub fn percentile_us(&self, name: &str) -> Option<f64> {
+        let index = Self::PERCENTILE_NAMES.iter().position(|known| *known == name)?;
+        (self.count > 0).then(|| self.percentiles_us()[index])
     }
 
     /// In the order of [`Latency::PERCENTILE_NAMES`].

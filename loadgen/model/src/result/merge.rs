@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, bail};
 
-use super::{Document, Interval, Latencies, Latency, Measurement, Run, Throughput};
+use super::{Document, Interval, Latency, Measurement, Run, SlowRecord};
 use crate::workload::settings::side_by_side;
 
 /// `documents` holds at least one result, each with the name that messages call it by.
@@ -13,6 +13,11 @@ pub fn merge(documents: &[(String, Document)]) -> Result<Document> {
     let mut runs = Vec::new();
     for (name, document) in documents {
         match &document.measurement {
+            Measurement::Run(run) if !run.rounds.is_empty() => {
+                bail!(
+                    "{name} has several rounds; to repeat a load from several machines, use --worker"
+                )
+            }
             Measurement::Run(run) => runs.push((name.as_str(), &**run)),
             other => {
                 bail!("{name} is the result of a {}, and only runs can be merged", other.kind())
@@ -32,51 +37,43 @@ pub fn merge(documents: &[(String, Document)]) -> Result<Document> {
     let mut merged = documents[0].1.clone();
     merged.machines =
         documents.iter().flat_map(|(_, document)| document.machines.clone()).collect();
-    merged.measurement = Measurement::Run(Box::new(merge_runs(&runs)?));
+    let mut run = merge_runs(&runs)?;
+    run.warnings.extend(warnings(&runs, run.measured_seconds));
+    merged.measurement = Measurement::Run(Box::new(run));
+    merged.missed = documents.iter().flat_map(|(_, document)| document.missed.clone()).collect();
     Ok(merged)
 }
 
-fn merge_runs(named: &[(&str, &Run)]) -> Result<Run> {
+/// Joins runs that have one round each, and a name for messages.
+pub fn merge_runs(named: &[(&str, &Run)]) -> Result<Run> {
     let runs: Vec<&Run> = named.iter().map(|(_, run)| *run).collect();
-    let mut merged = runs[0].clone();
-    merged.started_at_unix_ms = runs.iter().map(|run| run.started_at_unix_ms).min().unwrap_or(0);
-    let origin_ms = merged.started_at_unix_ms;
+    let origin_ms = runs.iter().map(|run| run.started_at_unix_ms).min().unwrap_or(0);
     let offset_seconds = |run: &Run| (run.started_at_unix_ms - origin_ms) as f64 / 1e3;
+    let measuring_from = |run: &Run| offset_seconds(run) + run.workload.warmup.as_secs_f64();
+    let windows = runs.iter().map(|run| (measuring_from(run), run.measured_seconds));
+    let mut merged = Run::add_up(&runs, covered_seconds(windows.collect()))?;
+    merged.started_at_unix_ms = origin_ms;
 
-    let latencies: Vec<_> = runs.iter().map(|run| &run.latency).collect();
-    for latency in latencies.iter().flat_map(|latencies| latencies.each()) {
-        latency.histogram()?;
-    }
-    merged.latency =
-        Latencies::combine(&latencies, |parts| sum(parts).expect("each was decoded above"));
-
-    let windows = runs
-        .iter()
-        .map(|run| (offset_seconds(run) + run.workload.warmup.as_secs_f64(), run.measured_seconds));
-    merged.measured_seconds = covered_seconds(windows.collect());
-    let rate = |of: fn(&Throughput) -> f64| {
-        let total: f64 = runs.iter().map(|run| of(&run.throughput) * run.measured_seconds).sum();
-        total / merged.measured_seconds.max(f64::MIN_POSITIVE)
-    };
-    merged.throughput = Throughput {
-        produced_records_per_second: rate(|throughput| throughput.produced_records_per_second),
-        produced_bytes_per_second: rate(|throughput| throughput.produced_bytes_per_second),
-        consumed_records_per_second: rate(|throughput| throughput.consumed_records_per_second),
-        consumed_bytes_per_second: rate(|throughput| throughput.consumed_bytes_per_second),
-    };
-
-    for run in &runs[1..] {
-        merged.sends.add(&run.sends);
-        merged.check += run.check;
-        merged.generator.thread_load.extend(&run.generator.thread_load);
-        merged.generator.was_the_limit |= run.generator.was_the_limit;
+    let mut earlier_topics = 0;
+    for run in &runs {
+        let later_seconds = measuring_from(run) - merged.workload.warmup.as_secs_f64();
+        merged.tail.add(&run.tail, |record| SlowRecord {
+            due_seconds: record.due_seconds + later_seconds,
+            topic: record.topic.saturating_add(earlier_topics),
+            ..record
+        });
+        earlier_topics += run.workload.topics as usize;
         if run.subscriptions.len() > merged.subscriptions.len() {
             merged.subscriptions.clone_from(&run.subscriptions);
         }
     }
-    // An interruption excuses unread records, and one generator's must not excuse another's.
-    merged.interrupted =
-        runs.iter().any(|run| run.interrupted) && runs.iter().all(|run| run.failure().is_none());
+    merged.trim_tail();
+    // Each generator that watched the brokers saw what all of them caused.
+    merged.usage = runs.iter().find_map(|run| run.usage.clone());
+    let records = merged.measured_records();
+    let is_joint = runs.iter().all(|run| !started_apart(run, merged.measured_seconds));
+    merged.usage = merged.usage.filter(|_| is_joint);
+    merged.usage.iter_mut().for_each(|usage| usage.count_records(records));
     merged.backlog = None;
     merged.rebalances.clear();
     for run in &runs {
@@ -88,13 +85,17 @@ fn merge_runs(named: &[(&str, &Run)]) -> Result<Run> {
     }
     merged.rebalances.sort_by(|a, b| a.at_seconds.total_cmp(&b.at_seconds));
     merged.timeline = merge_timelines(&runs, offset_seconds, merged.subscriptions.len())?;
-    merged.warnings = warnings(named, merged.measured_seconds);
+    for (name, run) in named {
+        merged.warnings.extend(run.warnings.iter().map(|warning| format!("{name}: {warning}")));
+    }
     Ok(merged)
 }
 
-fn sum<'a>(parts: impl IntoIterator<Item = &'a Latency>) -> Result<Latency> {
-    let histograms: Vec<_> = parts.into_iter().map(Latency::histogram).collect::<Result<_>>()?;
-    Ok(Latency::sum(&histograms))
+/// Whether a run measured for too little of the time that any did, for the load to be joint.
+fn started_apart(run: &Run, covered_seconds: f64) -> bool {
+    /// Generators started by hand are a little apart.
+    const MIN_OVERLAP: f64 = 0.8;
+    run.measured_seconds < covered_seconds * MIN_OVERLAP
 }
 
 /// The time covered by at least one `(start, length)` window.
@@ -145,21 +146,16 @@ fn merge_timelines(
             consumed: total(|part| part.consumed),
             failed: total(|part| part.failed),
             lag: (0..subscriptions).map(lag).collect(),
-            ack: sum(parts.iter().map(|(_, part)| &part.ack))?,
-            end_to_end: sum(parts.iter().map(|(_, part)| &part.end_to_end))?,
+            ack: Latency::pool(parts.iter().map(|(_, part)| &part.ack))?,
+            end_to_end: Latency::pool(parts.iter().map(|(_, part)| &part.end_to_end))?,
         })
     };
     slots.into_iter().map(merge_slot).collect()
 }
 
 fn warnings(named: &[(&str, &Run)], covered_seconds: f64) -> Vec<String> {
-    /// Generators started by hand are a little apart; more than this and the load was not joint.
-    const MIN_OVERLAP: f64 = 0.8;
     let mut warnings = Vec::new();
-    for (name, run) in named {
-        warnings.extend(run.warnings.iter().map(|warning| format!("{name}: {warning}")));
-    }
-    if named.iter().any(|(_, run)| run.measured_seconds < covered_seconds * MIN_OVERLAP) {
+    if named.iter().any(|(_, run)| started_apart(run, covered_seconds)) {
         warnings.push(
             "The generators did not all measure at the same time. Throughput is the average over the time that any of them measured."
                 .to_owned(),

@@ -1,11 +1,18 @@
 //! The contents of `result.json`. Field names are the file format: within a version, fields are
 //! only ever added. Everything that is printed or drawn is derived from a [`Document`].
 
+mod broker;
+mod figures;
 mod findings;
 mod latency;
+mod lookup;
 mod machine;
 pub mod merge;
+mod rounds;
 mod run;
+mod sweep;
+mod tail;
+mod usage;
 
 use std::path::Path;
 
@@ -13,10 +20,16 @@ use anyhow::{Context, Result, ensure};
 use ringlog_format::units::GIB;
 use serde::{Deserialize, Serialize};
 
+pub use broker::{Broker, Durability, Node};
+pub use figures::{Figure, Unit};
 pub use findings::Findings;
 pub use latency::{Histogram, Latency, new_histogram};
+pub use lookup::{Fetches, Lookup, LookupPoint};
 pub use machine::Machine;
 pub use run::*;
+pub use sweep::{RateSearch, Sweep, SweepPoint};
+pub use tail::{MAX_SLOW_RECORDS, SlowRecord, Stages, Tail};
+pub use usage::{BrokerStage, StageSample, Usage, UsageSample};
 
 use crate::workload::file::read_bounded;
 
@@ -34,6 +47,12 @@ pub struct Document {
     pub broker: Broker,
     /// One for each generator that took part.
     pub machines: Vec<Machine>,
+    /// Results that share this took turns round by round, so that their rounds compare in pairs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turns: Option<String>,
+    /// The thresholds that it was given and did not meet.
+    #[serde(default)]
+    pub missed: Vec<String>,
     #[serde(flatten)]
     pub measurement: Measurement,
 }
@@ -46,57 +65,6 @@ pub enum Measurement {
     Lookup(Lookup),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Broker {
-    pub address: String,
-    /// Whether it was a Ringlog that the generator started in its own process.
-    pub temporary: bool,
-    pub nodes: usize,
-}
-
-/// Runs that differ in one setting.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Sweep {
-    pub setting: String,
-    pub points: Vec<SweepPoint>,
-    pub target: Option<Target>,
-    /// Why the sweep could not go on, if it could not.
-    pub error: Option<String>,
-    pub warnings: Vec<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SweepPoint {
-    pub value: String,
-    pub run: Run,
-}
-
-/// The search for the highest rate that holds a p99.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Target {
-    pub p99_us: f64,
-    pub highest_rate: Option<u64>,
-}
-
-/// Fetches at random offsets of a log as it grows.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Lookup {
-    pub started_at_unix_ms: u64,
-    pub record_bytes: u64,
-    pub points: Vec<LookupPoint>,
-    pub warnings: Vec<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct LookupPoint {
-    pub log_bytes: u64,
-    pub records: u64,
-    pub fetches_per_second: f64,
-    /// Fetches that did not bring the record that was stored at their offset.
-    pub wrong: u64,
-    pub latency: Latency,
-}
-
 impl Document {
     /// A measurement that this machine has just made.
     pub fn new(broker: Broker, measurement: Measurement) -> Self {
@@ -106,8 +74,28 @@ impl Document {
             generator_version: env!("CARGO_PKG_VERSION").to_owned(),
             broker,
             machines: vec![Machine::this()],
+            turns: None,
+            missed: Vec::new(),
             measurement,
         }
+    }
+
+    /// The contents of its file. `figures` is there for scripts, and is worked out anew on reading.
+    pub fn to_json(&self) -> Result<String> {
+        #[derive(Serialize)]
+        struct WithFigures<'a> {
+            #[serde(flatten)]
+            document: &'a Document,
+            figures: Vec<Figure>,
+        }
+        let whole = WithFigures { document: self, figures: self.measurement.figures() };
+        Ok(serde_json::to_string_pretty(&whole)? + "\n")
+    }
+
+    /// Why it counts as a failure, if it does.
+    pub fn failure(&self) -> Option<String> {
+        let missed = (!self.missed.is_empty()).then(|| self.missed.join("; "));
+        self.measurement.failure().or(missed)
     }
 
     /// Reads a result file, or the one in a directory.
@@ -189,8 +177,8 @@ impl Measurement {
                 })
                 .or_else(|| sweep.error.clone()),
             Self::Lookup(lookup) => {
-                let point = lookup.points.iter().find(|point| point.wrong > 0)?;
-                Some(format!("{} fetches did not bring the record at their offset", point.wrong))
+                let point = lookup.points.iter().find(|point| point.wrong() > 0)?;
+                Some(format!("{} fetches did not bring the record at their offset", point.wrong()))
             }
         }
     }

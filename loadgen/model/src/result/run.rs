@@ -3,8 +3,8 @@
 use ringlog_format::units;
 use serde::{Deserialize, Serialize};
 
-use super::{Findings, Latency, Target};
-use crate::workload::Workload;
+use super::{Durability, Findings, Latency, Tail, Usage};
+use crate::workload::{Properties, Workload};
 
 /// Below this share of a rate, the rate was not reached.
 const KEPT_UP_SHARE: f64 = 0.95;
@@ -27,6 +27,20 @@ pub struct Run {
     /// The names of the subscriptions, in the order of each interval's `lag`.
     pub subscriptions: Vec<String>,
     pub timeline: Vec<Interval>,
+    /// Unset in results of the first release, and if nothing was produced.
+    #[serde(default)]
+    pub durability: Option<Durability>,
+    /// Those of its topics' settings that bear on speed and durability, as the broker told them.
+    #[serde(default)]
+    pub topic_settings: Properties,
+    /// Unset unless the brokers were watched.
+    #[serde(default)]
+    pub usage: Option<Usage>,
+    #[serde(default)]
+    pub tail: Tail,
+    /// What the figures above were [pooled](Run::pool) from; empty if there was one round.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rounds: Vec<Run>,
 }
 
 /// Over the measured time. Bytes are those of keys and values, before compression.
@@ -72,6 +86,9 @@ pub struct Latencies<T> {
     pub failed: T,
     /// How late records were sent when nothing but the generator held them up.
     pub generator_delay: T,
+    /// From the send until the record's batch was first written to a socket.
+    #[serde(default)]
+    pub client_delay: T,
 }
 
 impl<T> Latencies<T> {
@@ -84,11 +101,12 @@ impl<T> Latencies<T> {
             ack_from_write: make(),
             failed: make(),
             generator_delay: make(),
+            client_delay: make(),
         }
     }
 
     /// In the order that [`Latencies::from_fn`] makes them.
-    pub fn each(&self) -> [&T; 7] {
+    pub fn each(&self) -> [&T; 8] {
         let Self {
             ack,
             end_to_end,
@@ -97,6 +115,7 @@ impl<T> Latencies<T> {
             ack_from_write,
             failed,
             generator_delay,
+            client_delay,
         } = self;
         [
             ack,
@@ -106,15 +125,34 @@ impl<T> Latencies<T> {
             ack_from_write,
             failed,
             generator_delay,
+            client_delay,
         ]
     }
 
     /// Makes each latency from its counterparts in `parts`.
-    pub fn combine<U>(parts: &[&Latencies<U>], mut combine: impl FnMut(Vec<&U>) -> T) -> Self {
+    pub fn combine<'a, U>(
+        parts: &[&'a Latencies<U>],
+        mut combine: impl FnMut(Vec<&'a U>) -> T,
+    ) -> Self {
         let mut index = 0;
         Self::from_fn(|| {
             index += 1;
             combine(parts.iter().map(|part| part.each()[index - 1]).collect())
+        })
+    }
+}
+
+impl<T, E> Latencies<Result<T, E>> {
+    pub fn transpose(self) -> Result<Latencies<T>, E> {
+        Ok(Latencies {
+            ack: self.ack?,
+            end_to_end: self.end_to_end?,
+            ack_from_send: self.ack_from_send?,
+            end_to_end_from_send: self.end_to_end_from_send?,
+            ack_from_write: self.ack_from_write?,
+            failed: self.failed?,
+            generator_delay: self.generator_delay?,
+            client_delay: self.client_delay?,
         })
     }
 }
@@ -212,7 +250,7 @@ impl Run {
 
     /// Whether fewer records were acknowledged than a fixed rate asked for.
     pub fn producers_fell_behind(&self) -> bool {
-        let wanted = self.workload.rate.unwrap_or(0) as f64;
+        let wanted = self.workload.mean_rate().unwrap_or(0.0);
         self.falls_short(self.throughput.produced_records_per_second, wanted)
     }
 
@@ -227,15 +265,28 @@ impl Run {
         self.throughput.consumed_records_per_second / self.subscriptions.len().max(1) as f64
     }
 
-    /// Whether the whole load came through in the measured time, and within the p99 of `target`.
-    pub fn holds(&self, target: Option<Target>) -> bool {
+    /// Whether the whole load came through in the measured time, and within a p99.
+    pub fn holds(&self, p99_us: Option<f64>) -> bool {
         let latency = self.headline_latency();
         self.failure().is_none()
             && !self.interrupted
             && self.sends.unacknowledged() == 0
             && !self.producers_fell_behind()
             && !self.consumers_fell_behind()
-            && target.is_none_or(|target| latency.count > 0 && latency.p99_us <= target.p99_us)
+            && p99_us.is_none_or(|most| latency.count > 0 && latency.p99_us <= most)
+    }
+
+    /// Those acknowledged in the measured time, or those read in it if none were produced.
+    pub fn measured_records(&self) -> f64 {
+        self.measured_seconds
+            * match self.workload.producers {
+                0 => self.throughput.consumed_records_per_second,
+                _ => self.throughput.produced_records_per_second,
+            }
+    }
+
+    pub fn records_per_cpu_second(&self) -> Option<f64> {
+        self.usage.as_ref()?.records_per_cpu_second
     }
 
     /// The furthest that any subscription was behind at the end of an interval.
@@ -266,6 +317,12 @@ impl Sends {
 
     pub fn unacknowledged(&self) -> u64 {
         self.failed.saturating_add(self.timed_out).saturating_add(self.unsent)
+    }
+
+    /// The share of the records given to the client that failed or timed out.
+    pub fn failed_share(&self) -> f64 {
+        let failed = self.failed as f64 + self.timed_out as f64;
+        failed / (failed + self.acknowledged as f64).max(1.0)
     }
 
     pub fn records_per_batch(&self) -> f64 {

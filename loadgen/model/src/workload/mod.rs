@@ -43,9 +43,11 @@ pub struct Workload {
     pub topic: Option<String>,
     pub topics: u32,
     pub partitions: u32,
+    /// 0 stands for the cluster's default, until the topics exist.
     pub replication_factor: u32,
     pub topic_configs: Properties,
 
+    /// 0 only consumes.
     pub producers: u32,
     pub consumers: u32,
     /// Unset means one, or none when there are groups.
@@ -81,6 +83,16 @@ pub struct Workload {
     pub rate: Option<u64>,
     /// Whether trial runs choose the rate, which is unset until they have.
     pub seeks_rate: bool,
+    /// The rate at the end of the measured time, if it rises or falls evenly from `rate`.
+    pub ramp_to: Option<u64>,
+    pub burst: Option<Burst>,
+    pub arrivals: Arrivals,
+    /// How many records to measure, in place of a duration.
+    pub count: Option<u64>,
+    /// Whether the warm-up goes on until the figures settle. `warmup` is then the least that it
+    /// takes, and in a result what it took.
+    #[serde(default)]
+    pub settles: bool,
     #[serde(rename = "warmup_seconds", with = "seconds")]
     pub warmup: Duration,
     #[serde(rename = "duration_seconds", with = "seconds")]
@@ -91,6 +103,40 @@ pub struct Workload {
     #[serde(rename = "drain_timeout_seconds", with = "seconds")]
     pub drain_timeout: Duration,
     pub threads: Option<u32>,
+
+    pub driver: Driver,
+    pub partitions_per_request: u32,
+
+    /// For the temporary broker.
+    pub shards: Option<u32>,
+    pub broker_settings: Properties,
+}
+
+/// The records of each period are all due in its first part.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Burst {
+    #[serde(rename = "length_seconds", with = "seconds")]
+    pub length: Duration,
+    #[serde(rename = "period_seconds", with = "seconds")]
+    pub period: Duration,
+}
+
+/// How the gaps between records are drawn.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Arrivals {
+    Even,
+    Poisson,
+}
+
+/// What makes the requests.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Driver {
+    /// The client library, which stamps and checks every record.
+    Client,
+    /// Requests that are encoded once and sent again and again, to saturate a broker.
+    PreEncoded,
 }
 
 /// The smallest and largest size of a record's value, both included.
@@ -161,7 +207,7 @@ impl Default for Workload {
             topic: None,
             topics: 1,
             partitions: 4,
-            replication_factor: 1,
+            replication_factor: 0,
             topic_configs: Properties::new(),
             producers: 1,
             consumers: 1,
@@ -187,12 +233,21 @@ impl Default for Workload {
             consumer_properties: Properties::new(),
             rate: Some(10_000),
             seeks_rate: false,
+            ramp_to: None,
+            burst: None,
+            arrivals: Arrivals::Even,
+            count: None,
+            settles: true,
             warmup: Duration::from_secs(2),
             duration: Duration::from_secs(8),
             backlog: 0,
             backlog_drain: 1.0,
             drain_timeout: Duration::from_secs(30),
             threads: None,
+            driver: Driver::Client,
+            partitions_per_request: 1,
+            shards: None,
+            broker_settings: Properties::new(),
         }
     }
 }
@@ -210,6 +265,12 @@ impl Workload {
     /// How many times each record is read. Assigned subscriptions are numbered before groups.
     pub fn subscriptions(&self) -> u32 {
         self.assigned_subscriptions() + self.groups
+    }
+
+    /// Records a second over the whole measured time, if there is a schedule.
+    pub fn mean_rate(&self) -> Option<f64> {
+        let rate = self.rate.filter(|_| self.producers > 0)?;
+        Some((rate as f64).midpoint(self.ramp_to.unwrap_or(rate) as f64))
     }
 
     /// Producers and consumers over all topics, with the member that churn adds to each group.
