@@ -2,8 +2,10 @@
 //! user, a file or a broker passes through [`escape`].
 
 mod axis;
+pub mod bars;
 mod chart;
 mod context;
+mod markup;
 mod plots;
 
 use anyhow::Result;
@@ -14,12 +16,10 @@ use ringlog_loadgen_report::comparison::Comparison;
 use ringlog_loadgen_report::table::{Cell, Highlight, Table};
 use ringlog_loadgen_report::tables;
 
+use markup::escape;
+
 const STYLE: &str = include_str!("style.css");
 const MAX_REBALANCE_ROWS: usize = 200;
-
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
-}
 
 /// The page for one result.
 pub fn of_one(document: &Document) -> Result<String> {
