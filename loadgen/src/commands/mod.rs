@@ -4,6 +4,7 @@ mod compare;
 mod lookup;
 mod merge;
 mod run;
+mod serve;
 mod sweep;
 mod workload_flags;
 
@@ -33,6 +34,8 @@ pub enum Cli {
     Lookup(lookup::Lookup),
     Compare(compare::Compare),
     Merge(merge::Merge),
+    #[command(name = ringlog_loadgen_launcher::hosted::SUBCOMMAND, hide = true)]
+    Serve(serve::Serve),
 }
 
 pub enum Verdict {
@@ -48,6 +51,7 @@ impl Cli {
             Self::Lookup(command) => command.execute(),
             Self::Compare(command) => command.execute(),
             Self::Merge(command) => command.execute(),
+            Self::Serve(command) => command.execute(),
         }
     }
 }

@@ -1,0 +1,10 @@
+//! Starts brokers as child processes, so that what they use can be measured apart from what the
+//! generator uses. It knows programs, settings and CPUs, and nothing of Kafka's protocol.
+
+mod child;
+mod greeting;
+pub mod hosted;
+mod temporary;
+
+pub use child::Child;
+pub use temporary::TemporaryBroker;
