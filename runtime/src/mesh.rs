@@ -5,13 +5,14 @@
 //! unbounded: they are vectors that change hands, and the senders must bound what they send.
 //! Messages keep their order only from one sender to one receiver.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::mem;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, MutexGuard};
 use std::task::Poll;
+use std::time::Instant;
 
 use atomic_waker::AtomicWaker;
 use crossbeam_utils::CachePadded;
@@ -87,8 +88,8 @@ impl<M: 'static> Mesh<M> {
     /// The sending side of the current executor, which is number `own`.
     pub fn outbox(&self, own: usize) -> Rc<Outbox<M>> {
         let batches = RefCell::new(self.0.iter().map(|_| Vec::new()).collect());
-        let (receivers, added) = Default::default();
-        let outbox = Rc::new(Outbox { mesh: self.clone(), own, batches, receivers, added });
+        let (receivers, added, stamp) = Default::default();
+        let outbox = Rc::new(Outbox { mesh: self.clone(), own, batches, receivers, added, stamp });
         spawn(outbox.clone().flush());
         outbox
     }
@@ -152,7 +153,11 @@ pub struct Outbox<M> {
     /// Those whose batches hold something.
     receivers: RefCell<Vec<usize>>,
     added: Notify,
+    stamp: Cell<Option<Stamp<M>>>,
 }
+
+/// Makes the message that says when a batch has left.
+type Stamp<M> = fn(Instant) -> M;
 
 impl<M: 'static> Outbox<M> {
     #[inline]
@@ -163,6 +168,11 @@ impl<M: 'static> Outbox<M> {
             self.added.notify();
         }
         batch.push(message);
+    }
+
+    /// From now on each batch begins with one more message, made from the time at which it leaves.
+    pub fn stamp_batches(&self, stamp: Stamp<M>) {
+        self.stamp.set(Some(stamp));
     }
 
     pub fn own(&self) -> usize {
@@ -186,6 +196,9 @@ impl<M: 'static> Outbox<M> {
                     activity.messages += batch.len() as u64;
                     activity.message_batches += 1;
                 });
+                if let Some(stamp) = self.stamp.get() {
+                    batch.insert(0, stamp(Instant::now()));
+                }
                 self.mesh.0[receiver].deliver(self.own, &mut batch);
                 batch.shrink_to(KEPT_MESSAGES);
                 let next = &mut self.batches.borrow_mut()[receiver];

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use crate::inbox::Inbox;
 use crate::ring::Ring;
+use crate::stall::{Stall, StallDetector};
 
 /// How long busy tasks may keep the executor from looking at its sockets.
 const TURN: Duration = Duration::from_micros(500);
@@ -35,10 +36,15 @@ pub struct Activity {
     pub message_batches: u64,
     /// How often it has taken a [`Lock`](crate::sync::Lock).
     pub locks: u64,
+    /// Its [`Stall`]s and their length, if it [looks for them](crate::on_stall).
+    pub stalls: u64,
+    pub stalled: Duration,
 }
 
 /// A deadline, with a number that tells equal ones apart.
 pub(crate) type TimerKey = (Instant, u64);
+
+type StallListener = Box<dyn Fn(Stall)>;
 
 pub(crate) struct Reactor {
     pub(crate) ring: RefCell<Ring>,
@@ -56,6 +62,7 @@ pub(crate) struct Reactor {
     /// The chances to spin that are still to be passed up, and how many that was at first.
     skipped_spins: Cell<(u32, u32)>,
     pub(crate) activity: RefCell<Activity>,
+    pub(crate) stalls: RefCell<Option<(StallDetector, StallListener)>>,
 }
 
 impl Reactor {
@@ -72,6 +79,7 @@ impl Reactor {
             has_busy_peer: Cell::new(false),
             skipped_spins: Cell::new((0, 0)),
             activity: RefCell::default(),
+            stalls: RefCell::default(),
         })
     }
 
@@ -113,6 +121,7 @@ impl Reactor {
     pub(crate) fn poll(&self, is_runnable: bool, woken: &mut Vec<Waker>) {
         let (ring, timers) = (&mut *self.ring.borrow_mut(), &mut *self.timers.borrow_mut());
         let mut now = Instant::now();
+        self.look_for_stall(|detector| detector.after_round(self.now.get(), now));
         if !is_runnable || now - self.polled_at.get() > TURN {
             let deadline = timers.first_key_value().map(|((deadline, _), _)| *deadline);
             let mut has_slept = false;
@@ -123,7 +132,8 @@ impl Reactor {
                     ring.sleep(deadline, now);
                     has_slept = true;
                 });
-                now = Instant::now();
+                let began = std::mem::replace(&mut now, Instant::now());
+                self.look_for_stall(|detector| detector.after_sleep(began, deadline, now));
             }
             if !has_slept && ring.is_due() {
                 ring.submit();
@@ -135,6 +145,19 @@ impl Reactor {
         woken.append(&mut ring.woken);
         while let Some(timer) = timers.first_entry().filter(|timer| timer.key().0 <= now) {
             woken.push(timer.remove());
+        }
+    }
+
+    #[inline]
+    fn look_for_stall(&self, look: impl FnOnce(&mut StallDetector) -> Option<Stall>) {
+        if let Some((detector, listener)) = &mut *self.stalls.borrow_mut()
+            && let Some(stall) = look(detector)
+        {
+            self.count(|activity| {
+                activity.stalls += 1;
+                activity.stalled += stall.duration;
+            });
+            listener(stall);
         }
     }
 

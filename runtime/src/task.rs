@@ -15,13 +15,14 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use slab::Slab;
 
 use crate::inbox::Inbox;
 use crate::lock;
 use crate::reactor::{Activity, Reactor};
+use crate::stall::{Stall, StallDetector};
 
 thread_local! {
     static CURRENT: RefCell<Option<Rc<Scheduler>>> = const { RefCell::new(None) };
@@ -198,4 +199,10 @@ pub fn turn_time() -> Instant {
 pub fn activity() -> Activity {
     let activity = with_current(|scheduler| *scheduler.reactor.activity.borrow());
     Activity { locks: lock::taken_count(), ..activity }
+}
+
+/// Calls `listener` after each time that the current executor has kept ready work waiting for `threshold` or longer,
+/// which should be well above 20 ms. The listener runs between tasks, and must not use the executor.
+pub fn on_stall(threshold: Duration, listener: impl Fn(Stall) + 'static) {
+    reactor().stalls.replace(Some((StallDetector::new(threshold), Box::new(listener))));
 }
