@@ -2,6 +2,7 @@
 //!
 //! - Only settings that have an effect are listed, and those without one that a topic was given.
 //! - A broker lists each setting under every name that it has: `log.retention.hours` beside `log.retention.ms`.
+//! - A broker also lists `ringlog.version`, by which a client can tell the product. It is no setting, and cannot be set.
 //! - The broker with the empty name lists what was changed live for the whole cluster.
 //! - The synonyms of an entry are the values that compete for it, the one in force first.
 //! - The defaults for replicas are reported as they come out in a cluster of this size.
@@ -20,6 +21,8 @@ use ringlog_protocol::messages::describe_configs::{
 };
 
 use super::{Context, admin, settings};
+
+const VERSION_ENTRY: &str = "ringlog.version";
 
 /// What an entry has beyond its value.
 #[derive(Clone, Copy, Default)]
@@ -97,15 +100,26 @@ pub(super) fn of_topic(image: &Image, topic: &Topic, detail: Detail) -> Vec<Entr
 
 fn lineage(topic: &Topic, asked: &DescribeConfigsResource) -> Option<Entry> {
     let name = asked.configuration_keys.iter().flatten().find(|key| *key == LINEAGE_SETTING)?;
-    Some(Entry {
-        name: name.clone(),
-        value: Some(lineage_text(topic)?),
+    Some(fact(name, lineage_text(topic)?, ConfigType::List))
+}
+
+fn version(detail: Detail) -> Entry {
+    let documentation = detail.documentation.then(|| "The node's version of Ringlog.".to_owned());
+    let version = env!("CARGO_PKG_VERSION").to_owned();
+    Entry { documentation, ..fact(VERSION_ENTRY, version, ConfigType::Text) }
+}
+
+/// An entry that is no setting. As a default, it is not among those that tools copy or show as changed.
+fn fact(name: &str, value: String, kind: ConfigType) -> Entry {
+    Entry {
+        name: name.to_owned(),
+        value: Some(value),
         read_only: true,
         is_default: true,
         config_source: source_code(ConfigSource::Default),
-        config_type: type_code(ConfigType::List),
+        config_type: type_code(kind),
         ..Entry::default()
-    })
+    }
 }
 
 fn of_node(image: &Image, detail: Detail) -> Vec<Entry> {
@@ -124,6 +138,7 @@ fn of_node(image: &Image, detail: Detail) -> Vec<Entry> {
             ));
         }
     }
+    entries.push(version(detail));
     entries
 }
 

@@ -224,3 +224,37 @@ fn a_setting_without_effect_is_accepted_and_said_to_be_so() {
         assert!(broker.log().contains(phrase), "{phrase}");
     }
 }
+
+#[test]
+fn a_client_can_tell_the_version_the_shards_and_the_durability() {
+    let mut broker = Broker::unstarted(&[("log.write.caching", "true")]);
+    broker.unset("shards");
+    broker.launch();
+    let (broker, mut client, _) = broker.with_topic(1, &[("write.caching", "false")]);
+    for version in 0..=4 {
+        let all = describe(&mut client, version, NODE, None).configs;
+        let listed = all.into_iter().find(|entry| entry.name == "ringlog.version").unwrap();
+        assert_eq!(
+            (listed.value.as_deref(), listed.read_only),
+            (Some(env!("CARGO_PKG_VERSION")), true)
+        );
+    }
+    let threads = std::fs::read_dir(format!("/proc/{}/task", broker.pid())).unwrap().flatten();
+    let names = threads.filter_map(|it| std::fs::read_to_string(it.path().join("comm")).ok());
+    let shards = std::collections::BTreeSet::from_iter(names.filter(|it| it.starts_with("shard-")));
+    assert_eq!(client.setting(NODE.0, NODE.1, "shards"), shards.len().to_string());
+    assert_value(&mut client, NODE, "log.write.caching", "true", FROM_FILE);
+    assert_value(&mut client, TOPIC, "write.caching", "false", FROM_TOPIC);
+    client.create_topic("u", 1, &[]);
+    assert_value(&mut client, (TOPIC.0, "u"), "write.caching", "true", FROM_FILE);
+}
+
+#[test]
+fn the_version_cannot_be_set() {
+    let (_broker, mut client, _) = Broker::with(&[("ringlog.version", "9")]).with_topic(1, &[]);
+    for resource in [NODE, CLUSTER, TOPIC] {
+        let (code, message) = edit(&mut client, resource, &[(SET, "ringlog.version", "9")]);
+        assert!(code.is_error() && message.contains("ringlog.version"), "{code:?} {message}");
+    }
+    assert_value(&mut client, NODE, "ringlog.version", env!("CARGO_PKG_VERSION"), FROM_DEFAULT);
+}
