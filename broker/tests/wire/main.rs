@@ -44,6 +44,7 @@ mod portability;
 mod power_cuts;
 mod pressure;
 mod produce;
+mod propagation;
 mod quorum;
 mod recovery;
 mod replication;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::slice;
 
 use ringlog_client::Position;
+use ringlog_client::unstable::TopicChange;
 use ringlog_format::units::counted;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::create_topics::{
@@ -100,8 +101,8 @@ impl Create {
     }
 }
 
-/// Waits until the topic is seen with at least `least` partitions, so that the next command of a script finds them.
-/// Returns their number.
+/// Waits until every broker shows the topic with at least `least` partitions, so that the next command of a script
+/// finds them. Returns their number.
 pub(super) async fn await_partitions(
     client: &Client,
     name: &String,
@@ -114,6 +115,7 @@ pub(super) async fn await_partitions(
             topic.map_or((ErrorCode::NONE, 0), |it| (it.error_code, it.partitions.len()));
         // A user who may create a topic need not be allowed to look at it.
         if count >= least || code == ErrorCode::TOPIC_AUTHORIZATION_FAILED {
+            client.admin.await_brokers(name, TopicChange::Grown { partitions: count }).await;
             return Ok(count.max(least));
         }
         let failure = format!("the change to topic {name:?} was accepted, but does not show yet");
