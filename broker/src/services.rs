@@ -3,6 +3,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use ringlog_group::driver::GroupRuntime;
 use ringlog_maintenance::Maintenance;
@@ -28,6 +29,8 @@ pub(super) enum Envelope {
     Network(Message<Network>),
     /// For the steps of starting and stopping.
     All(Message<ShardServices>),
+    /// When the messages that follow left their shard, if stages are timed.
+    Departure(Instant),
 }
 
 /// The queues into every shard.
@@ -59,6 +62,9 @@ impl ShardServices {
     ) -> Rc<Self> {
         let outbox = queues.0.outbox(index);
         let shard = Shard::start(node, image, Mailboxes::new(outbox.clone(), Envelope::Shard));
+        if shard.times_stages() {
+            outbox.stamp_batches(Envelope::Departure);
+        }
         let groups =
             ringlog_group::driver::start(&shard, Mailboxes::new(outbox.clone(), Envelope::Groups));
         let transactions = Transactions::start(
@@ -108,6 +114,7 @@ impl ShardServices {
             Envelope::Collector(work) => work(&self.collector),
             Envelope::Network(work) => work(&self.network),
             Envelope::All(work) => work(self),
+            Envelope::Departure(left_at) => self.api.shard.note_arrival(left_at),
         }
     }
 }

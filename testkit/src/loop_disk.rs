@@ -26,7 +26,19 @@ impl LoopDisk {
     /// Mounting takes root. Where it fails, this calls [`skip`].
     #[track_caller]
     pub fn mount(megabytes: u64, mkfs_options: &[&str]) -> Option<Self> {
-        let disk = Self { home: TempDir::new().unwrap() };
+        Self::mount_in(TempDir::new().unwrap(), megabytes, mkfs_options)
+    }
+
+    /// A disk that is stored on this one, and must be dropped first. While this one is frozen, the other takes writes
+    /// into the page cache, and its syncs hang.
+    #[track_caller]
+    pub fn mount_on_top(&self, megabytes: u64, mkfs_options: &[&str]) -> Option<Self> {
+        Self::mount_in(TempDir::new_in(self.path()).unwrap(), megabytes, mkfs_options)
+    }
+
+    #[track_caller]
+    fn mount_in(home: TempDir, megabytes: u64, mkfs_options: &[&str]) -> Option<Self> {
+        let disk = Self { home };
         File::create(disk.image()).unwrap().set_len(megabytes << 20).unwrap();
         fs::create_dir(disk.path()).unwrap();
         let mut mkfs = Command::new("mkfs.ext4");

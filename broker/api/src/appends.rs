@@ -13,7 +13,7 @@ use ringlog_common::clock::now_ms;
 use ringlog_metadata::Topic;
 use ringlog_runtime::spawn;
 use ringlog_runtime::sync::oneshot;
-use ringlog_shard::{Acks, AppendInfo, PartitionKey, ShardedRequest};
+use ringlog_shard::{Acks, Appended, PartitionKey, ShardedRequest};
 use ringlog_storage::ValidatedBatch;
 use ringlog_transaction::driver::{TransactionalWrite, VerificationError};
 
@@ -26,7 +26,7 @@ const GROWN_MAX_BYTES: usize = 4 << 20;
 
 type Ready = ShardedRequest<(PartitionKey, ValidatedBatch)>;
 type Waiting = Vec<(Arc<Topic>, PartitionKey, Bytes)>;
-pub(super) type Results = Vec<Result<AppendInfo, VerificationError>>;
+pub(super) type Results = Appended<VerificationError>;
 
 pub(super) struct Appends {
     ready: Ready,
@@ -91,17 +91,19 @@ async fn send(
     txn_write: Option<TransactionalWrite>,
     acks: Acks,
 ) -> Results {
+    let sender = context.shard.index();
     if let Some(txn_write) = txn_write {
         let verifier = &context.services.transactions.verifier;
-        let results = ready.invoke(verifier, move |verifier, batches, reply| {
-            verifier.append(txn_write, batches, acks, reply);
+        let appended = ready.gather(verifier, move |verifier, batches, reply| {
+            verifier.append(txn_write, batches, acks, sender, reply);
         });
-        return results.await;
+        return appended.await;
     }
-    let results = ready.invoke(&context.shard, move |shard, batches, reply| {
-        shard.append(batches, acks, reply);
+    let appended = ready.gather(&context.shard, move |shard, batches, reply| {
+        shard.append(batches, acks, shard.hop_from(sender), reply);
     });
-    results.await.into_iter().map(|result| Ok(result?)).collect()
+    let Appended { results, times } = appended.await;
+    Appended { results: results.into_iter().map(|result| Ok(result?)).collect(), times }
 }
 
 /// A task of its own goes on while the connection waits for the answers before this one.
@@ -130,7 +132,7 @@ async fn append_in_turn(
     is_wanted: impl Fn() -> bool,
 ) -> Results {
     let (shard, queue) = (&context.shard, &context.client.writes);
-    let (mut results, mut validated, mut grown_bytes) = (Vec::new(), Vec::new(), 0);
+    let (mut results, mut validated, mut grown_bytes) = (Results::default(), Vec::new(), 0);
     // Owners are looked up only now, since a partition may have moved during the wait.
     let route = async |validated: Vec<(Arc<Topic>, PartitionKey, ValidatedBatch)>| {
         shard.await_placement_of(|moving| validated.iter().any(|(_, key, _)| *key == moving)).await;

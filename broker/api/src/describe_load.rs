@@ -34,11 +34,11 @@ pub(super) async fn handle(context: Context, _: DescribeLoadRequest) -> Describe
 
 fn describe(snapshot: Snapshot) -> DescribeLoadResponse {
     let shards = snapshot.shards.iter().map(|shard| ShardLoad {
-        cpu_us: shard.cpu.as_micros() as i64,
-        requests: shard.counts.request_count() as i64,
-        received_bytes: shard.counts.received_bytes as i64,
-        sent_bytes: shard.counts.sent_bytes as i64,
-        connections: shard.connections as i64,
+        cpu_us: shard.totals.cpu.as_micros() as i64,
+        requests: shard.totals.counts.request_count() as i64,
+        received_bytes: shard.totals.counts.received_bytes as i64,
+        sent_bytes: shard.totals.counts.sent_bytes as i64,
+        connections: shard.totals.connections as i64,
         leaders: shard.leaders() as i64,
     });
     let topics = snapshot.topics.iter().map(|(name, topic)| TopicLoad {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use ringlog_metrics::Answered;
 use ringlog_protocol::frame::decode_request;
 use ringlog_protocol::{ApiKey, ErrorCode, Request, Response};
-use ringlog_shard::PinnedRange;
+use ringlog_shard::{AppendTimes, PinnedRange};
 
 use super::context::Context;
 use super::error::RequestError;
@@ -29,6 +29,12 @@ impl<R: Response> From<R> for Outcome<R> {
     }
 }
 
+/// The outcome of a request whose stages may have been timed.
+pub(super) struct Timed<R> {
+    pub(super) outcome: Outcome<R>,
+    pub(super) times: Option<AppendTimes>,
+}
+
 /// A finished request, waiting for its turn in the send buffer.
 pub trait Respond {
     fn write(self: Box<Self>, send_buffer: &mut SendBuffer) -> Result<Answered, RequestError>;
@@ -45,6 +51,23 @@ pub(super) struct Finished<R> {
 
 impl<R: Response> Respond for Finished<R> {
     fn write(self: Box<Self>, send_buffer: &mut SendBuffer) -> Result<Answered, RequestError> {
+        self.write_timed(send_buffer, None)
+    }
+}
+
+impl<R: Response> Respond for (Finished<R>, Option<AppendTimes>) {
+    fn write(self: Box<Self>, send_buffer: &mut SendBuffer) -> Result<Answered, RequestError> {
+        self.0.write_timed(send_buffer, self.1)
+    }
+}
+
+impl<R: Response> Finished<R> {
+    #[inline]
+    fn write_timed(
+        self,
+        send_buffer: &mut SendBuffer,
+        times: Option<AppendTimes>,
+    ) -> Result<Answered, RequestError> {
         let error = match self.outcome {
             Outcome::Respond(response, ranges) => {
                 send_buffer.push(self.correlation_id, self.version, &response, ranges)
@@ -52,7 +75,7 @@ impl<R: Response> Respond for Finished<R> {
             Outcome::Silence => ErrorCode::NONE,
             Outcome::Close(reason) => return Err(RequestError::Handler(reason)),
         };
-        Ok(Answered { api: R::KEY, error })
+        Ok(Answered { api: R::KEY, error, times })
     }
 }
 
@@ -83,14 +106,34 @@ impl Call {
         R: Request + 'static,
         F: Future<Output: Into<Outcome<A>>>,
     {
-        let Self { context, correlation_id, frame } = self;
+        let request = self.decode()?;
+        let Self { context, correlation_id, .. } = self;
         let version = context.version;
-        let request =
-            decode_request(&frame).map_err(|error| RequestError::Body(R::KEY, version, error))?;
         Ok(Box::pin(async move {
             let outcome = handle(context, request).await.into();
             Box::new(Finished { correlation_id, version, outcome }) as Box<dyn Respond>
         }))
+    }
+
+    /// [`to`](Self::to) a handler that says where the request's time went.
+    pub(super) fn timed<R, F>(self, handle: impl FnOnce(Context, R) -> F + 'static) -> Started
+    where
+        R: Request<Response: 'static> + 'static,
+        F: Future<Output = Timed<R::Response>>,
+    {
+        let request = self.decode()?;
+        let Self { context, correlation_id, .. } = self;
+        let version = context.version;
+        Ok(Box::pin(async move {
+            let Timed { outcome, times } = handle(context, request).await;
+            Box::new((Finished { correlation_id, version, outcome }, times)) as Box<dyn Respond>
+        }))
+    }
+
+    #[inline]
+    fn decode<R: Request>(&self) -> Result<R, RequestError> {
+        let version = self.context.version;
+        decode_request(&self.frame).map_err(|error| RequestError::Body(R::KEY, version, error))
     }
 
     /// [`to`](Self::to) a handler that writes the audit log, which therefore is [seen through](Context::run_detached).

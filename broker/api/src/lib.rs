@@ -100,7 +100,7 @@ pub use services::Services;
 /// In the order of their keys, which also puts the two busiest first.
 #[rustfmt::skip]
 static APIS: &[Api] = &[
-    Api::new::<m::produce::ProduceRequest>(|call| call.to(produce::handle)).overlapping(),
+    Api::new::<m::produce::ProduceRequest>(|call| call.timed(produce::handle)).overlapping(),
     Api::new::<m::fetch::FetchRequest>(|call| call.to(fetch::handle)),
     Api::new::<m::list_offsets::ListOffsetsRequest>(|call| call.to(list_offsets::handle)),
     Api::new::<m::metadata::MetadataRequest>(|call| call.answered_with::<m::metadata::EncodedMetadataResponse, _, _>(metadata::handle)),

@@ -11,6 +11,8 @@
 //! - A topic that a link mirrors into gets `POLICY_VIOLATION`.
 //! - zstd needs version 7, and from version 13 topics are named by id.
 
+use std::time::Instant;
+
 use ringlog_authorizer::{Operation, Resource};
 use ringlog_controller::FIRST_MIRRORED_PRODUCER_ID;
 use ringlog_metadata::Topic;
@@ -20,12 +22,12 @@ use ringlog_protocol::messages::produce::{
     TopicProduceResponse,
 };
 use ringlog_protocol::{Compression, ErrorCode};
-use ringlog_shard::{Acks, PartitionError};
+use ringlog_shard::{Acks, AppendInfo, AppendTimes, Appended, PartitionError};
 use ringlog_transaction::Producer;
 use ringlog_transaction::driver::{TransactionalWrite, VerificationError};
 
-use super::appends::{Appends, Results};
-use super::dispatch::Outcome;
+use super::appends::Appends;
+use super::dispatch::{Outcome, Timed};
 use super::target::Redirections;
 use super::{Context, target};
 
@@ -51,13 +53,14 @@ impl ProduceFailure {
     }
 }
 
-pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome<ProduceResponse> {
+pub(super) async fn handle(context: Context, request: ProduceRequest) -> Timed<ProduceResponse> {
     let version = context.version;
     if version < FIRST_SERVED {
-        return Outcome::Close(format!(
+        let outcome = Outcome::Close(format!(
             "Produce version {version} carries a record format from before Kafka 0.11, which is \
              not stored here; use a newer client"
         ));
+        return Timed { outcome, times: None };
     }
     let failure = |error: PartitionError| -> ProduceFailure {
         let old = version < FIRST_WITH_STORAGE_ERROR;
@@ -102,7 +105,12 @@ pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome
         ACKS_ALL => Acks::All { timeout_ms: request.timeout_ms.into() },
         _ => Acks::Leader,
     };
-    let results = appends.finish(&context, txn_write, acks).await;
+    let Appended { results, mut times } = appends.finish(&context, txn_write, acks).await;
+    if times.is_none() && context.shard.times_stages() {
+        // No batch has got as far as its partition.
+        let ended_at = context.shard.nanos_at(Instant::now());
+        times = Some(AppendTimes { ended_at, ..AppendTimes::default() });
+    }
     set_results(&mut responses, results, |error| match error {
         VerificationError::Partition(error) => failure(error),
         _ => {
@@ -114,13 +122,14 @@ pub(super) async fn handle(context: Context, request: ProduceRequest) -> Outcome
     if request.acks != 0 {
         let mut response = ProduceResponse { responses, throttle_time_ms, ..Default::default() };
         redirect(&context, &mut response);
-        return response.into();
+        return Timed { outcome: response.into(), times };
     }
     let mut partitions = responses.iter().flat_map(|topic| &topic.partition_responses);
-    match partitions.find_map(|response| response.error_message.as_ref()) {
+    let outcome = match partitions.find_map(|response| response.error_message.as_ref()) {
         Some(cause) => Outcome::Close(format!("a write with acks=0 failed: {cause}")),
         None => Outcome::Silence,
-    }
+    };
+    Timed { outcome, times }
 }
 
 /// The transaction that the request's batches belong to, if they do.
@@ -140,7 +149,7 @@ fn transactor(header: &BatchHeader) -> Option<Producer> {
 /// Gives each partition that was not refused beforehand its result.
 fn set_results(
     responses: &mut [TopicProduceResponse],
-    results: Results,
+    results: Vec<Result<AppendInfo, VerificationError>>,
     failure: impl Fn(VerificationError) -> ProduceFailure,
 ) {
     let partitions = responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);

@@ -64,6 +64,6 @@ impl Respond for BareReply {
             Err(Failure::Refused(_)) => ErrorCode::SASL_AUTHENTICATION_FAILED,
             Err(Failure::Busy) => return Err(RequestError::Handler(Failure::BUSY.to_owned())),
         };
-        Ok(Answered { api: ApiKey::SASL_AUTHENTICATE, error })
+        Ok(Answered { api: ApiKey::SASL_AUTHENTICATE, error, times: None })
     }
 }

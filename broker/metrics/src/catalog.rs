@@ -47,10 +47,14 @@ catalog! {
 
     REQUEST_DURATION: Histogram "ringlog_request_duration_seconds" [api]
         "Time from reading a request to writing its response, including any requested wait.";
+    STAGE_DURATION: Histogram "ringlog_stage_duration_seconds" [stage]
+        "Time of produce requests in each stage: queue, hop, append, sync, replication and send.";
     REQUEST_ERRORS: Counter "ringlog_request_errors_total" [api, error]
         "Responses with an error, labelled by their first error.";
 
     SHARD_STUCK: Gauge "ringlog_shard_stuck" [shard] "1 if the shard has not responded for 3 seconds.";
+    SHARD_STALLS: Counter "ringlog_shard_stalls_total" [shard] "Times that the shard has kept ready work waiting for 100 ms or more.";
+    SHARD_STALL_TIME: Counter "ringlog_shard_stall_seconds_total" [shard] "Time that those stalls took.";
     SHARD_CPU: Counter "ringlog_shard_cpu_seconds_total" [shard] "CPU time of the shard's thread. A rate of 1 is a full core.";
     SHARD_MESSAGES: Counter "ringlog_shard_messages_total" [shard] "Messages sent to other shards.";
     SHARD_MESSAGE_BATCHES: Counter "ringlog_shard_message_batches_total" [shard] "Batches in which those messages left.";
@@ -122,6 +126,8 @@ catalog! {
     DIR_SIZE: Gauge "ringlog_log_dir_size_bytes" [dir] "Size of the directory's file system.";
     DIR_AVAILABLE: Gauge "ringlog_log_dir_available_bytes" [dir] "Free space for unprivileged users.";
     DIR_FAILED: Gauge "ringlog_log_dir_failed" [dir] "1 if the directory is missing, unreadable or unwritable.";
+    DISK_WRITTEN: Counter "ringlog_disk_written_bytes_total" []
+        "Bytes that the process has caused to be written to storage, less those deleted before they got there.";
     FAILED_REPLICAS: Gauge "ringlog_failed_replicas" [] "Replicas whose logs failed to open or flush.";
     DAMAGED_LOGS: Counter "ringlog_damaged_logs_total" [] "Times that a log was found to be corrupt or incomplete.";
     STORAGE_ERRORS: Counter "ringlog_storage_errors_total" [] "Failed appends and flushes.";
@@ -139,7 +145,7 @@ catalog! {
         "Connections closed for a bad request, such as a malformed one or a failed write with acks=0.";
 
     OMITTED: Gauge "ringlog_omitted_series" [] "Series omitted because of metrics.max.series.";
-    PROCESS_CPU: Counter "process_cpu_seconds_total" [] "CPU time of all threads.";
+    PROCESS_CPU: Counter "process_cpu_seconds_total" [] "CPU time of all threads, which the kernel counts in nanoseconds.";
     PROCESS_MEMORY: Gauge "process_resident_memory_bytes" [] "Resident memory.";
     PROCESS_DESCRIPTORS: Gauge "process_open_fds" [] "Open file descriptors.";
     PROCESS_DESCRIPTORS_MAX: Gauge "process_max_fds" [] "Maximum number of file descriptors.";

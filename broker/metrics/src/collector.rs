@@ -6,6 +6,8 @@ use ringlog_group::driver::GroupRuntime;
 use ringlog_mirror::MirrorRegistry;
 use ringlog_shard::{PeerPool, Shard};
 
+use super::stalls::log_stalls;
+
 /// One shard's part in the node's metrics.
 pub struct Collector {
     pub(super) shard: Rc<Shard>,
@@ -24,6 +26,7 @@ impl Collector {
         if shard.config().monitoring.listener.is_some() {
             shard.metrics().switch_on();
         }
+        log_stalls(shard.index());
         shard.on_image(|shard, changes| {
             if !changes.deleted.is_empty() {
                 // All are looked at, since a fetch that was under way may have brought back one deleted earlier.

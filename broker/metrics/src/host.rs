@@ -3,6 +3,8 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
@@ -21,8 +23,11 @@ pub(super) fn add_process(page: &mut Page) {
     if let Some(kib) = resident_kib() {
         page.add(metric::PROCESS_MEMORY, [], kib * 1024);
     }
-    if let Ok(descriptors) = fs::read_dir("/proc/self/fd") {
-        page.add(metric::PROCESS_DESCRIPTORS, [], descriptors.count());
+    if let Some(bytes) = written_bytes() {
+        page.add(metric::DISK_WRITTEN, [], bytes);
+    }
+    if let Some(count) = descriptor_count() {
+        page.add(metric::PROCESS_DESCRIPTORS, [], count);
     }
     if let Ok((limit, _)) = getrlimit(Resource::RLIMIT_NOFILE) {
         page.add(metric::PROCESS_DESCRIPTORS_MAX, [], limit);
@@ -30,8 +35,29 @@ pub(super) fn add_process(page: &mut Page) {
 }
 
 fn resident_kib() -> Option<u64> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
+    number_after("VmRSS:", &fs::read_to_string("/proc/self/status").ok()?)
+}
+
+/// Deleting a file that has yet to reach the disk lowers the kernel's figure, and a counter that falls looks restarted.
+fn written_bytes() -> Option<u64> {
+    static HIGHEST: AtomicU64 = AtomicU64::new(0);
+    let io = fs::read_to_string("/proc/self/io").ok()?;
+    let cancelled = number_after("cancelled_write_bytes:", &io)?;
+    let written = number_after("write_bytes:", &io)?.saturating_sub(cancelled);
+    Some(HIGHEST.fetch_max(written, Relaxed).max(written))
+}
+
+/// From Linux 6.2 the directory's size is the count, which saves listing every connection and segment.
+fn descriptor_count() -> Option<u64> {
+    const DIRECTORY: &str = "/proc/self/fd";
+    match fs::metadata(DIRECTORY).ok()?.len() {
+        0 => Some(fs::read_dir(DIRECTORY).ok()?.count() as u64),
+        count => Some(count),
+    }
+}
+
+fn number_after(name: &str, text: &str) -> Option<u64> {
+    let line = text.lines().find_map(|line| line.strip_prefix(name))?;
     line.split_whitespace().next()?.parse().ok()
 }
 

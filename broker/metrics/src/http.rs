@@ -15,7 +15,7 @@ use ringlog_common::log_limited;
 use ringlog_common::semaphore::{Permit, Semaphore};
 use ringlog_security::tls::{ClientAuth, Encrypted, TlsError};
 
-use super::monitor::{Monitor, ProbeResult};
+use super::monitor::{Monitor, ProbeResult, Scope};
 
 /// Their descriptors come out of those that the node sets aside.
 const CONNECTIONS_MAX: usize = 32;
@@ -207,24 +207,32 @@ fn route(method: &str, target: &str, monitor: &Monitor, scrapes: Option<&Semapho
     if !["GET", "HEAD"].contains(&method) {
         return Response::saying("405 Method Not Allowed", "use GET");
     }
-    match target.split_once('?').map_or(target, |(path, _)| path) {
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    match path {
         "/health" => match monitor.health() {
             Ok(Some(remark)) => Response::saying("200 OK", &format!("ok, but {remark}")),
             result => Response::of(result.map(drop)),
         },
         "/ready" => Response::of(monitor.readiness()),
-        "/metrics" => match scrapes.map(|scrapes| scrapes.take(1)) {
-            Some(Some(permit)) => Response {
-                status: "200 OK",
-                content_type: PROMETHEUS_TEXT,
-                body: monitor.scrape(),
-                _scrape: Some(permit),
-            },
+        "/metrics" => match scrapes {
+            Some(scrapes) => scrape(query, monitor, scrapes),
             None => Response::saying("403 Forbidden", "the metrics need a client certificate"),
-            Some(None) => Response::of(Err(format!("{SCRAPES_MAX} scrapes are under way already"))),
         },
         _ => Response::saying("404 Not Found", "the routes are /metrics, /health and /ready"),
     }
+}
+
+fn scrape(query: &str, monitor: &Monitor, scrapes: &Semaphore) -> Response {
+    let scope = match query.split('&').find_map(|pair| pair.strip_prefix("scope=")) {
+        None | Some("all") => Scope::All,
+        Some("node") => Scope::Node,
+        Some(_) => return Response::saying("400 Bad Request", "the scopes are all and node"),
+    };
+    let Some(permit) = scrapes.take(1) else {
+        return Response::of(Err(format!("{SCRAPES_MAX} scrapes are under way already")));
+    };
+    let body = monitor.scrape(scope);
+    Response { status: "200 OK", content_type: PROMETHEUS_TEXT, body, _scrape: Some(permit) }
 }
 
 /// A socket's own timeouts start again with every byte.

@@ -14,6 +14,7 @@ mod peers;
 mod request_timer;
 mod scrape;
 mod snapshot;
+mod stalls;
 mod watchdog;
 
 pub use collector::Collector;

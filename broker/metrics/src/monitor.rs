@@ -17,7 +17,7 @@ use ringlog_shard::Mailbox;
 
 use super::collector::Collector;
 use super::page::{Page, label};
-use super::snapshot::Snapshot;
+use super::snapshot::{ShardTotals, Snapshot};
 use super::watchdog::{STUCK_AFTER, Watchdog};
 use super::{catalog as metric, host, scrape};
 
@@ -31,6 +31,14 @@ pub struct Monitor {
     /// Set once the shards have opened their logs, and the listeners accept.
     watchdog: OnceLock<Watchdog>,
     is_stopping: AtomicBool,
+}
+
+/// How much a scrape takes in.
+#[derive(Clone, Copy)]
+pub(super) enum Scope {
+    All,
+    /// Only what needs no look at a partition or a group, and no other node.
+    Node,
 }
 
 /// Why not, in words for whoever probes.
@@ -74,7 +82,7 @@ impl Monitor {
         self.check_ready(&self.status(), &self.stuck())
     }
 
-    pub(super) fn scrape(&self) -> String {
+    pub(super) fn scrape(&self, scope: Scope) -> String {
         let mut page = Page::new(self.config.monitoring.max_series);
         let (status, stuck) = (self.status(), self.stuck());
         page.add(metric::READY, [], self.check_ready(&status, &stuck).is_ok());
@@ -84,9 +92,8 @@ impl Monitor {
         for (index, &is_stuck) in stuck.iter().enumerate() {
             page.add(metric::SHARD_STUCK, [&label(index)], is_stuck);
         }
-        let shards = self.watchdog().filter(|_| !stuck.contains(&true));
-        if let Some(snapshot) = shards.and_then(|shards| Snapshot::take(&shards.mailboxes)) {
-            scrape::add_snapshot(&mut page, &snapshot);
+        if let Some(shards) = self.watchdog().filter(|_| !stuck.contains(&true)) {
+            add_shards(&mut page, &shards.mailboxes, scope);
         }
         scrape::add_error_counters(&mut page);
         self.directories.iter().for_each(|path| host::add_directory(&mut page, path));
@@ -121,6 +128,21 @@ impl Monitor {
         check_disk(status.as_ref()?)?;
         check_membership(&self.config, status.as_ref()?, self.watchdog.get().is_some())?;
         check_shards(stuck)
+    }
+}
+
+fn add_shards(page: &mut Page, mailboxes: &[Mailbox<Collector>], scope: Scope) {
+    match scope {
+        Scope::All => {
+            if let Some(snapshot) = Snapshot::take(mailboxes) {
+                scrape::add_snapshot(page, &snapshot);
+            }
+        }
+        Scope::Node => {
+            if let Some(totals) = ShardTotals::take(mailboxes) {
+                scrape::add_totals(page, &Vec::from_iter(&totals));
+            }
+        }
     }
 }
 

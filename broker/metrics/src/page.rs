@@ -10,7 +10,6 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use ringlog_common::text::safe;
-use ringlog_shard::{LATENCY_BOUNDS_US, Latencies};
 
 use super::catalog::{self, Family, Kind, Metric};
 
@@ -43,8 +42,24 @@ pub(super) struct Page {
 struct Series {
     labels: Vec<Label>,
     value: f64,
-    /// In place of the value, for a histogram.
-    latencies: Option<Box<Latencies>>,
+    /// In place of the value.
+    histogram: Option<Box<Histogram>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Histogram {
+    /// Each with its upper bound, in seconds.
+    buckets: Vec<(f64, u64)>,
+    count: u64,
+    sum_seconds: f64,
+}
+
+impl Histogram {
+    /// `counts` has one more than `bounds_ns`, for what lies beyond them all.
+    pub(super) fn new(bounds_ns: impl Iterator<Item = u64>, counts: &[u64], sum_ns: u128) -> Self {
+        let buckets = bounds_ns.map(|ns| ns as f64 / 1e9).zip(counts.iter().copied()).collect();
+        Self { buckets, count: counts.iter().sum(), sum_seconds: sum_ns as f64 / 1e9 }
+    }
 }
 
 impl Page {
@@ -59,13 +74,13 @@ impl Page {
         value: impl Number,
     ) {
         let labels = labels.into_iter().cloned().collect();
-        self.push(metric.0, Series { labels, value: value.to_f64(), latencies: None });
+        self.push(metric.0, Series { labels, value: value.to_f64(), histogram: None });
     }
 
-    pub(super) fn add_histogram(&mut self, metric: Metric<1>, label: Label, latencies: Latencies) {
+    pub(super) fn add_histogram(&mut self, metric: Metric<1>, label: Label, histogram: Histogram) {
         self.push(
             metric.0,
-            Series { labels: vec![label], value: 0.0, latencies: Some(latencies.into()) },
+            Series { labels: vec![label], value: 0.0, histogram: Some(histogram.into()) },
         );
     }
 
@@ -118,18 +133,9 @@ impl Collector for Page {
                 let values = series.labels.iter().map(|label| &*label.0);
                 let labels: Vec<_> = family.labels.iter().copied().zip(values).collect();
                 let mut encoder = encoder.encode_family(&labels)?;
-                match (&series.latencies, family.kind) {
-                    (Some(latencies), _) => {
-                        let bounds = LATENCY_BOUNDS_US.map(|us| us as f64 / 1e6);
-                        let buckets: Vec<_> = bounds.into_iter().zip(latencies.buckets).collect();
-                        let sum = latencies.sum_ns as f64 / 1e9;
-                        encoder.encode_histogram::<NoLabelSet>(
-                            sum,
-                            latencies.count(),
-                            &buckets,
-                            None,
-                        )?;
-                    }
+                match (series.histogram.as_deref(), family.kind) {
+                    (Some(Histogram { buckets, count, sum_seconds }), _) => encoder
+                        .encode_histogram::<NoLabelSet>(*sum_seconds, *count, buckets, None)?,
                     (None, Kind::Counter) => {
                         encoder.encode_counter::<NoLabelSet, _, f64>(&series.value, None)?
                     }

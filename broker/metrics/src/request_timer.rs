@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use ringlog_protocol::{ApiKey, ErrorCode};
-use ringlog_shard::Shard;
+use ringlog_shard::{AppendTimes, Nanos, STAGES, Shard};
 
 /// Followers wait on purpose, and would drown out what consumers see.
 const FOLLOWER_FETCH: &str = "FetchByFollower";
@@ -16,6 +16,8 @@ pub struct Answered {
     pub api: ApiKey,
     /// The first error anywhere in the response.
     pub error: ErrorCode,
+    /// For a produce request, if stages are timed.
+    pub times: Option<AppendTimes>,
 }
 
 /// It also counts as one of its shard's connections, for as long as it lives.
@@ -23,12 +25,14 @@ pub struct RequestTimer {
     shard: Rc<Shard>,
     /// Runs of answers to the same API and from the same read, which have yet to be sent.
     unsent: Vec<(&'static str, Instant, u64)>,
+    /// The same for the produce requests among them that have also passed their stages together.
+    unsent_produces: Vec<(AppendTimes, Instant, u64)>,
 }
 
 impl RequestTimer {
     pub fn new(shard: Rc<Shard>) -> Self {
         shard.metrics().connections.update(|count| count + 1);
-        Self { shard, unsent: Vec::new() }
+        Self { shard, unsent: Vec::new(), unsent_produces: Vec::new() }
     }
 
     /// Counts a read, and returns its time unless metrics are off.
@@ -45,7 +49,7 @@ impl RequestTimer {
     #[inline]
     pub fn answered(
         &mut self,
-        Answered { api, error }: Answered,
+        Answered { api, error, times }: Answered,
         received_at: Option<Instant>,
         is_follower: impl FnOnce() -> bool,
     ) {
@@ -57,6 +61,12 @@ impl RequestTimer {
         match self.unsent.last_mut() {
             Some((last, at, count)) if *last == api && *at == received_at => *count += 1,
             _ => self.unsent.push((api, received_at, 1)),
+        }
+        if let Some(times) = times {
+            match self.unsent_produces.last_mut() {
+                Some((last, at, count)) if *last == times && *at == received_at => *count += 1,
+                _ => self.unsent_produces.push((times, received_at, 1)),
+            }
         }
         if error.is_error() {
             self.shard
@@ -76,8 +86,29 @@ impl RequestTimer {
             for (api, received_at, count) in self.unsent.drain(..) {
                 counts.requests.entry(api).or_default().record(now - received_at, count);
             }
+            for (times, received_at, count) in self.unsent_produces.drain(..) {
+                let span = [received_at, now].map(|instant| self.shard.nanos_at(instant));
+                for (histogram, duration) in counts.stages.iter_mut().zip(split(span, times)) {
+                    histogram.record(duration, count);
+                }
+            }
         });
     }
+}
+
+/// Divides a request's time among the [`STAGES`], so that they add up to it exactly.
+#[inline]
+fn split([received_at, sent_at]: [Nanos; 2], times: AppendTimes) -> [Nanos; STAGES.len()] {
+    let mut left = sent_at.saturating_sub(received_at);
+    let AppendTimes { hop, append, sync, replication, ended_at } = times;
+    // A refusal may go by a reading of the clock from before the request.
+    let [hop, append, sync, replication, send] =
+        [hop, append, sync, replication, sent_at.saturating_sub(ended_at)].map(|duration| {
+            let duration = duration.min(left);
+            left -= duration;
+            duration
+        });
+    [left, hop, append, sync, replication, send]
 }
 
 impl Drop for RequestTimer {

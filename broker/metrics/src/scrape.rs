@@ -6,11 +6,11 @@ use ringlog_common::error_counters::ErrorCounter;
 use ringlog_metadata::{Broker, Image};
 use ringlog_protocol::NodeId;
 use ringlog_quorum::QuorumStatus;
-use ringlog_shard::Latencies;
+use ringlog_shard::{LATENCY_BOUNDS_US, Latencies, STAGES, StageHistogram};
 
 use super::lag::GroupLag;
-use super::page::{Page, label};
-use super::snapshot::{ShardSnapshot, Snapshot, TopicSnapshot};
+use super::page::{Histogram, Page, label};
+use super::snapshot::{ShardSnapshot, ShardTotals, Snapshot, TopicSnapshot};
 use super::{catalog as metric, mirroring};
 
 pub(super) fn add_quorum_status(page: &mut Page, node_id: NodeId, status: &QuorumStatus) {
@@ -55,8 +55,8 @@ pub(super) fn add_error_counters(page: &mut Page) {
 }
 
 pub(super) fn add_snapshot(page: &mut Page, snapshot: &Snapshot) {
-    add_shards(page, &snapshot.shards);
-    add_requests(page, &snapshot.shards);
+    add_totals(page, &Vec::from_iter(snapshot.shards.iter().map(|shard| &shard.totals)));
+    add_replica_counts(page, &snapshot.shards);
     add_topics(page, snapshot);
     add_replicas(page, &snapshot.shards, &snapshot.image);
     add_groups(page, &snapshot.groups);
@@ -64,9 +64,17 @@ pub(super) fn add_snapshot(page: &mut Page, snapshot: &Snapshot) {
     page.add(metric::UNLOADED_COORDINATORS, [], snapshot.unloaded_coordinators);
 }
 
-fn add_shards(page: &mut Page, shards: &[ShardSnapshot]) {
+pub(super) fn add_totals(page: &mut Page, shards: &[&ShardTotals]) {
+    add_shards(page, shards);
+    add_requests(page, shards);
+    add_stages(page, shards);
+}
+
+fn add_shards(page: &mut Page, shards: &[&ShardTotals]) {
     for (index, shard) in shards.iter().enumerate() {
         let labels = [&label(index)];
+        page.add(metric::SHARD_STALLS, labels, shard.activity.stalls);
+        page.add(metric::SHARD_STALL_TIME, labels, shard.activity.stalled.as_secs_f64());
         page.add(metric::SHARD_CPU, labels, shard.cpu.as_secs_f64());
         page.add(metric::SHARD_MESSAGES, labels, shard.activity.messages);
         page.add(metric::SHARD_MESSAGE_BATCHES, labels, shard.activity.message_batches);
@@ -83,26 +91,42 @@ fn add_shards(page: &mut Page, shards: &[ShardSnapshot]) {
         page.add(metric::SHARD_RECEIVED, labels, shard.counts.received_bytes);
         page.add(metric::SHARD_SENT, labels, shard.counts.sent_bytes);
         page.add(metric::SHARD_CONNECTIONS, labels, shard.connections);
-        page.add(metric::SHARD_REPLICAS, labels, shard.replicas.len());
-        page.add(metric::SHARD_LEADERS, labels, shard.leaders());
     }
-    let sum = |of: fn(&ShardSnapshot) -> u64| shards.iter().map(of).sum::<u64>();
+    let sum = |of: fn(&ShardTotals) -> u64| shards.iter().copied().map(of).sum::<u64>();
     page.add(metric::REPLICATED_IN, [], sum(|shard| shard.counts.replicated_in_bytes));
     page.add(metric::REPLICATED_OUT, [], sum(|shard| shard.counts.replicated_out_bytes));
-    let failed = |shard: &ShardSnapshot| {
-        (shard.failed_replicas + shard.replicas.iter().filter(|it| it.is_poisoned).count()) as u64
-    };
-    page.add(metric::FAILED_REPLICAS, [], sum(failed));
 }
 
-fn add_requests(page: &mut Page, shards: &[ShardSnapshot]) {
+fn add_replica_counts(page: &mut Page, shards: &[ShardSnapshot]) {
+    let mut failed = 0;
+    for (index, shard) in shards.iter().enumerate() {
+        let labels = [&label(index)];
+        page.add(metric::SHARD_REPLICAS, labels, shard.replicas.len());
+        page.add(metric::SHARD_LEADERS, labels, shard.leaders());
+        failed += shard.failed_replicas + shard.replicas.iter().filter(|it| it.is_poisoned).count();
+    }
+    page.add(metric::FAILED_REPLICAS, [], failed);
+}
+
+fn add_stages(page: &mut Page, shards: &[&ShardTotals]) {
+    for (index, stage) in STAGES.into_iter().enumerate() {
+        let mut all = StageHistogram::default();
+        shards.iter().for_each(|shard| all.add(&shard.counts.stages[index]));
+        let histogram = Histogram::new(StageHistogram::bounds(), &all.buckets, all.sum_ns);
+        page.add_histogram(metric::STAGE_DURATION, label(stage), histogram);
+    }
+}
+
+fn add_requests(page: &mut Page, shards: &[&ShardTotals]) {
     let (mut requests, mut errors) = (BTreeMap::<_, Latencies>::new(), BTreeMap::<_, u64>::new());
-    for ShardSnapshot { counts, .. } in shards {
+    for ShardTotals { counts, .. } in shards {
         counts.requests.iter().for_each(|(api, it)| requests.entry(api).or_default().add(it));
         counts.errors.iter().for_each(|(key, count)| *errors.entry(key).or_default() += count);
     }
     for (api, latencies) in requests {
-        page.add_histogram(metric::REQUEST_DURATION, label(api), latencies);
+        let bounds_ns = LATENCY_BOUNDS_US.into_iter().map(|us| us * 1000);
+        let histogram = Histogram::new(bounds_ns, &latencies.buckets, latencies.sum_ns);
+        page.add_histogram(metric::REQUEST_DURATION, label(api), histogram);
     }
     for ((api, error), count) in errors {
         page.add(metric::REQUEST_ERRORS, [&label(api), &label(format_args!("{error:?}"))], count);

@@ -13,7 +13,7 @@ use ringlog_group::driver::Route;
 use ringlog_metadata::{Image, PartitionKey, PartitionState};
 use ringlog_protocol::Offset;
 use ringlog_runtime::{spawn, yield_now};
-use ringlog_shard::{Counts, Mailbox, Partition, Traffic};
+use ringlog_shard::{Counts, Mailbox, Partition, Shard, Traffic};
 use uuid::Uuid;
 
 use super::collector::Collector;
@@ -41,6 +41,14 @@ pub struct Snapshot {
 }
 
 pub struct ShardSnapshot {
+    pub totals: ShardTotals,
+    pub(super) replicas: Vec<ReplicaSnapshot>,
+    pub(super) failed_replicas: usize,
+    copies: Vec<ringlog_mirror::MirrorProgress>,
+}
+
+/// What a shard can say without looking at its partitions.
+pub struct ShardTotals {
     pub cpu: Duration,
     pub activity: ringlog_runtime::Activity,
     pub counts: Counts,
@@ -49,9 +57,6 @@ pub struct ShardSnapshot {
     pub(super) hand_overs_called_off: u64,
     pub(super) journal_syncs: (u64, Duration),
     pub(super) journal_bytes: u64,
-    pub(super) replicas: Vec<ReplicaSnapshot>,
-    pub(super) failed_replicas: usize,
-    copies: Vec<ringlog_mirror::MirrorProgress>,
 }
 
 pub(super) struct ReplicaSnapshot {
@@ -105,6 +110,29 @@ impl Snapshot {
     pub fn copies(&self) -> impl Iterator<Item = (&str, &ringlog_mirror::MirrorProgress)> {
         let copies = self.shards.iter().flat_map(|shard| &shard.copies);
         copies.filter_map(|copy| Some((&*self.image.links().get(copy.link_id)?.name, copy)))
+    }
+}
+
+impl ShardTotals {
+    /// Like [`Snapshot::take`], for one short turn of each shard. The counts have no topics.
+    pub(super) fn take(mailboxes: &[Mailbox<Collector>]) -> Option<Vec<Self>> {
+        on_each(mailboxes, Instant::now() + TIMEOUT, |collector| async move {
+            Self::read(&collector.shard, collector.shard.metrics().read_without_topics())
+        })
+    }
+
+    fn read(shard: &Shard, counts: Counts) -> Self {
+        let (metrics, cpu) = (shard.metrics(), clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID));
+        Self {
+            activity: ringlog_runtime::activity(),
+            cpu: cpu.map_or(Duration::ZERO, Duration::from),
+            counts,
+            connections: metrics.connections.get(),
+            hand_overs: metrics.hand_overs.get(),
+            hand_overs_called_off: metrics.hand_overs_called_off.get(),
+            journal_syncs: metrics.journal_syncs.get(),
+            journal_bytes: shard.journal_bytes(),
+        }
     }
 }
 
@@ -172,14 +200,7 @@ async fn read_shard(collector: Rc<Collector>) -> ShardSnapshot {
     let metrics = shard.metrics();
     metrics.switch_on();
     ShardSnapshot {
-        activity: ringlog_runtime::activity(),
-        cpu: clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from),
-        counts: metrics.read(),
-        connections: metrics.connections.get(),
-        hand_overs: metrics.hand_overs.get(),
-        hand_overs_called_off: metrics.hand_overs_called_off.get(),
-        journal_syncs: metrics.journal_syncs.get(),
-        journal_bytes: shard.journal_bytes(),
+        totals: ShardTotals::read(shard, metrics.read()),
         replicas,
         failed_replicas: shard.failed_replica_count(),
         copies,
@@ -203,7 +224,7 @@ fn read_replica(partition: &Partition) -> Option<ReplicaSnapshot> {
 fn sum_topics(shards: &[ShardSnapshot], image: &Image) -> BTreeMap<Arc<str>, TopicSnapshot> {
     let mut topics: HashMap<Uuid, TopicSnapshot> = HashMap::default();
     for shard in shards {
-        for (&id, Traffic { appended, fetched }) in &shard.counts.topics {
+        for (&id, Traffic { appended, fetched }) in &shard.totals.counts.topics {
             let traffic = &mut topics.entry(id).or_default().traffic;
             traffic.appended.add(appended.bytes, appended.records);
             traffic.fetched.add(fetched.bytes, fetched.records);

@@ -66,6 +66,12 @@ impl<T> PartitionMachine<T> {
         effects.push(Effect::NeedsWrite);
     }
 
+    /// Those of the batches that the next [`write`](Self::write) takes.
+    pub fn tickets_to_write(&self) -> impl Iterator<Item = &T> {
+        let tickets = if self.queue.is_paused { &[] } else { &self.queue.tickets[..] };
+        tickets.iter().map(|(ticket, _)| ticket)
+    }
+
     /// Appends the queued batches.
     #[inline]
     pub fn write(&mut self, workspace: &mut Workspace, now: Now, effects: &mut Effects<T>) {

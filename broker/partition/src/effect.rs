@@ -61,6 +61,9 @@ pub enum Effect<T> {
     /// Have the journals written and synced, and call [`poll_journal`](crate::PartitionMachine::poll_journal) once, after
     /// the next such event.
     AwaitsJournal(JournalEvent),
+    /// More batches need nothing further from the disk, and [wait](crate::PartitionMachine::tickets_awaiting_replicas)
+    /// for the high watermark.
+    AwaitsReplicas,
     /// Run the job, and pass its outcome to [`finish_awaited_sync`](crate::PartitionMachine::finish_awaited_sync).
     Sync(Box<SyncJob>),
     /// Run the job. Nothing waits for it.

@@ -61,6 +61,14 @@ impl<T> ProducePurgatory<T> {
         }
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(super) fn newest_first(&mut self) -> impl Iterator<Item = &mut T> {
+        self.0.iter_mut().rev().map(|(batch, _)| &mut batch.ticket)
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

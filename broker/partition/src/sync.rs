@@ -80,6 +80,7 @@ impl<T> PartitionMachine<T> {
         self.replica.limit_to(log.committable_offset(), log.end_offset());
         let Unsynced { unstored, unsynced, .. } = &mut self.unsynced;
         let (stored_offset, synced_offset) = (log.stored_offset(), log.synced_offset());
+        let waiting_before = self.purgatory.len();
         for (batches, offset) in
             [(unstored, stored_offset.max(synced_offset)), (unsynced, synced_offset)]
         {
@@ -91,6 +92,9 @@ impl<T> PartitionMachine<T> {
             if batches.is_empty() {
                 batches.shrink_to(KEPT_QUEUE_LENGTH);
             }
+        }
+        if self.purgatory.len() > waiting_before {
+            effects.push(Effect::AwaitsReplicas);
         }
         self.await_disk(effects);
         self.follow_up(effects);

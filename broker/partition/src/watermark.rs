@@ -29,6 +29,11 @@ impl<T> PartitionMachine<T> {
         Ok(outcome)
     }
 
+    /// Those of the batches that wait only for the high watermark, the latest to begin first.
+    pub fn tickets_awaiting_replicas(&mut self) -> impl Iterator<Item = &mut T> {
+        self.purgatory.newest_first()
+    }
+
     /// The answer to [`Effect::NeedsVisit`].
     pub fn visit(&mut self, image: &Image, now: Millis, effects: &mut Effects<T>) {
         self.awaits_visit = false;

@@ -14,7 +14,8 @@ use ringlog_runtime::sync::Notify;
 use ringlog_runtime::yield_now;
 use ringlog_storage::{Origin, ValidatedBatch};
 
-use super::delayed_produce::{DelayedProduces, Ticket};
+use super::delayed_produce::{Appended, DelayedProduces, Ticket};
+use super::stages::{Milestones, Nanos};
 use super::{Answer, Partition, PartitionKey, Reply, Shard};
 
 /// Queues are written at once when they hold this much, while it is still in the core's cache.
@@ -29,7 +30,7 @@ pub(super) struct Appends {
     partitions: RefCell<VecDeque<Rc<Partition>>>,
     queued_bytes: Cell<usize>,
     queued: Notify,
-    produces: RefCell<DelayedProduces>,
+    pub(super) produces: RefCell<DelayedProduces>,
 }
 
 impl Appends {
@@ -42,11 +43,6 @@ impl Appends {
     #[inline]
     pub(super) fn wake(&self) {
         self.queued.notify();
-    }
-
-    #[inline]
-    pub(super) fn answer(&self, ticket: Ticket, result: AppendResult) {
-        self.produces.borrow_mut().answer(ticket, result);
     }
 
     fn next(&self) -> Option<Rc<Partition>> {
@@ -73,14 +69,16 @@ impl Shard {
     }
 
     /// Queues batches for partitions that this shard leads, behind all that were queued before, and
-    /// replies with one result for each once it may be acknowledged.
+    /// replies with one result for each once it may be acknowledged. `hop` is what [`hop_from`](Self::hop_from) said
+    /// when they arrived.
     pub fn append(
         self: &Rc<Self>,
         batches: Vec<(PartitionKey, ValidatedBatch)>,
         acks: Acks,
-        reply: Reply<Vec<AppendResult>>,
+        hop: Option<Nanos>,
+        reply: Reply<Appended>,
     ) {
-        self.enqueue(batches.into_iter(), acks, reply);
+        self.enqueue(batches.into_iter(), acks, hop.map(Milestones::new), reply);
     }
 
     /// [`append`](Self::append), for batches that the broker has made.
@@ -88,18 +86,19 @@ impl Shard {
         self: &Rc<Self>,
         batches: impl IntoIterator<Item = (PartitionKey, Bytes, Origin), IntoIter: ExactSizeIterator>,
         acks: Acks,
-    ) -> Answer<Vec<AppendResult>> {
+    ) -> Answer<Appended> {
         let own = |(key, bytes, origin)| (key, ValidatedBatch::from_broker(bytes, origin));
-        self.remote(|reply| self.enqueue(batches.into_iter().map(own), acks, reply))
+        self.remote(|reply| self.enqueue(batches.into_iter().map(own), acks, None, reply))
     }
 
     fn enqueue(
         &self,
         batches: impl ExactSizeIterator<Item = (PartitionKey, ValidatedBatch)>,
         acks: Acks,
-        reply: Reply<Vec<AppendResult>>,
+        milestones: Option<Milestones>,
+        reply: Reply<Appended>,
     ) {
-        let tickets = self.appends.produces.borrow_mut().add(batches.len(), reply);
+        let tickets = self.appends.produces.borrow_mut().add(batches.len(), milestones, reply);
         let mut queued_bytes = self.appends.queued_bytes.get();
         for (ticket, (key, batch)) in tickets.zip(batches) {
             match self.partition(key) {
@@ -107,13 +106,18 @@ impl Shard {
                     queued_bytes += batch.bytes().len();
                     self.step(&partition, |it, effects| it.enqueue(batch, acks, ticket, effects));
                 }
-                Err(error) => self.appends.answer(ticket, Err(error)),
+                Err(error) => self.answer(ticket, Err(error)),
             }
         }
         self.appends.queued_bytes.set(queued_bytes);
         if queued_bytes < QUEUED_MAX_BYTES || !self.write_queues() {
             self.appends.queued.notify();
         }
+    }
+
+    #[inline]
+    pub(super) fn answer(&self, ticket: Ticket, result: AppendResult) {
+        self.appends.produces.borrow_mut().answer(ticket, result, self.stage_clock.latest.get());
     }
 
     /// A woken task goes to the back of the executor's queue, which is what gathers the batches.
@@ -130,12 +134,20 @@ impl Shard {
     fn write_queues(&self) -> bool {
         let began = Instant::now();
         let now = self.now_at(began);
+        let (is_timed, began_at) = (self.stage_clock.is_on, self.stage_clock.latest.get());
         self.appends.queued_bytes.set(0);
         while let Some(partition) = self.appends.next() {
-            self.step(&partition, |machine, effects| {
+            let is_turn_over = self.step(&partition, |machine, effects| {
+                if is_timed {
+                    let tickets = machine.tickets_to_write();
+                    self.appends.produces.borrow_mut().note_taken(tickets, began_at);
+                }
                 machine.write(&mut self.workspace(), now, effects);
+                // A batch that bypasses the journal is answered by this step, and goes by this reading.
+                (is_timed || !self.appends.partitions.borrow().is_empty())
+                    && self.read_clock() - began_at >= TURN.as_nanos() as Nanos
             });
-            if !self.appends.partitions.borrow().is_empty() && began.elapsed() >= TURN {
+            if is_turn_over {
                 break;
             }
         }

@@ -31,7 +31,7 @@ impl Shard {
     fn carry_out(&self, partition: &Partition, effect: Effect<Ticket>) {
         let key = &partition.key;
         match effect {
-            Effect::Answer(ticket, result) => self.appends.answer(ticket, result),
+            Effect::Answer(ticket, result) => self.answer(ticket, result),
             Effect::NeedsWrite => self.appends.schedule(partition.shared()),
             Effect::Appended { bytes, records } => {
                 self.metrics.count(|it| it.topic(key.topic_id).appended.add(bytes, records));
@@ -53,6 +53,13 @@ impl Shard {
                 self.journals.progressed.notify();
             }
             Effect::AwaitsJournal(event) => self.await_journal(partition.shared(), event),
+            Effect::AwaitsReplicas if self.stage_clock.is_on => {
+                let (mut machine, now) =
+                    (partition.machine.borrow_mut(), self.stage_clock.latest.get());
+                let tickets = machine.tickets_awaiting_replicas();
+                self.appends.produces.borrow_mut().note_stored(tickets, now);
+            }
+            Effect::AwaitsReplicas => {}
             Effect::Sync(job) => self.run_awaited_sync(partition, *job),
             Effect::Delete(job) => self.run_deletion(partition, *job),
             Effect::Propose(proposal) => self.active.propose(*proposal),

@@ -54,6 +54,7 @@ impl Shard {
             has_failed |= !self.workspace().journals()[disk].write();
             self.start_journal_work(disk);
         }
+        self.appends.produces.borrow_mut().note_written(|| self.read_clock());
         self.tell_waiting(JournalEvent::Write);
         if has_failed {
             self.tell_waiting(JournalEvent::Sync);

@@ -36,6 +36,8 @@ mod reply;
 mod session;
 mod sharded_request;
 mod shared_limit;
+mod stage_histogram;
+mod stages;
 mod throttle;
 mod visits;
 mod workers;
@@ -57,7 +59,7 @@ use ringlog_replica::Millis;
 use ringlog_runtime::spawn;
 use ringlog_storage::{Workspace, use_proxies};
 
-pub use delayed_produce::Ticket;
+pub use delayed_produce::{Appended, Ticket};
 pub use disk::Disk;
 pub use fetch::Session;
 pub use leftovers::LeftoverJournals;
@@ -73,7 +75,9 @@ pub use read::{ListedOffset, OffsetSpec};
 pub use reply::{Answer, Reply};
 pub use session::consumer::{Ends, Isolation, ReadRequest, ReadResult};
 pub use session::follower::{FollowerData, FollowerRead, FollowerReadResult};
-pub use sharded_request::ShardedRequest;
+pub use sharded_request::{Gather, ShardedRequest};
+pub use stage_histogram::{STAGES, StageHistogram};
+pub use stages::{AppendTimes, Nanos};
 pub use throttle::ReplicationThrottle;
 
 pub use ringlog_metadata::PartitionKey;
@@ -102,6 +106,7 @@ pub struct Shard {
     active: visits::ActivePartitions,
     check_budget: check::Budget,
     metrics: ShardMetrics,
+    stage_clock: stages::StageClock,
     started: Instant,
     pinned_files: RefCell<pinned_files::PinnedFiles>,
     workspace: RefCell<Workspace>,
@@ -138,6 +143,7 @@ impl Shard {
             active: visits::ActivePartitions::default(),
             check_budget: check::Budget::default(),
             metrics: ShardMetrics::default(),
+            stage_clock: stages::StageClock::new(node.config.monitoring.listener.is_some()),
             started: *CLOCK_ORIGIN,
             pinned_files: RefCell::new(pinned_files::PinnedFiles::new(node.pinned_files.share())),
             workspace: RefCell::new(Workspace::within(
@@ -200,7 +206,42 @@ impl Shard {
     }
 
     fn steady_ms_at(&self, instant: Instant) -> Millis {
-        (instant - self.started).as_millis() as Millis
+        (self.note_reading(instant) / 1_000_000) as Millis
+    }
+
+    fn read_clock(&self) -> Nanos {
+        self.note_reading(Instant::now())
+    }
+
+    /// The [stages] go by the readings that are made for other reasons.
+    fn note_reading(&self, now: Instant) -> Nanos {
+        let now = self.nanos_at(now);
+        self.stage_clock.latest.set(now);
+        now
+    }
+
+    /// An instant, as [`AppendTimes`] counts.
+    #[inline]
+    pub fn nanos_at(&self, instant: Instant) -> Nanos {
+        (instant - self.started).as_nanos() as Nanos
+    }
+
+    /// Whether the stages of produce requests are timed. It is the same on every shard, and never changes.
+    #[inline]
+    pub fn times_stages(&self) -> bool {
+        self.stage_clock.is_on
+    }
+
+    /// Comes before the messages that have left another shard together, if stages are timed.
+    pub fn note_arrival(&self, left_at: Instant) {
+        self.stage_clock.hop.set(self.read_clock().saturating_sub(self.nanos_at(left_at)));
+    }
+
+    /// How long the work that is running has taken to get here from shard `sender`, if stages are timed.
+    #[inline]
+    pub fn hop_from(&self, sender: usize) -> Option<Nanos> {
+        let hop = || if sender == self.index() { 0 } else { self.stage_clock.hop.get() };
+        self.times_stages().then(hop)
     }
 
     fn now_at(&self, instant: Instant) -> Now {

@@ -8,6 +8,8 @@ use foldhash::HashMap;
 use ringlog_protocol::ErrorCode;
 use uuid::Uuid;
 
+use super::stage_histogram::{STAGES, StageHistogram};
+
 /// The upper bounds of a histogram's buckets, from a write to the page cache up to a long poll.
 pub const LATENCY_BOUNDS_US: [u64; 17] = [
     25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000,
@@ -31,6 +33,8 @@ pub struct ShardMetrics {
 pub struct Counts {
     /// By the name of the API.
     pub requests: HashMap<&'static str, Latencies>,
+    /// Of produce requests, in the order of [`STAGES`].
+    pub stages: [StageHistogram; STAGES.len()],
     pub errors: HashMap<(&'static str, ErrorCode), u64>,
     pub topics: HashMap<Uuid, Traffic>,
     pub received_bytes: u64,
@@ -79,6 +83,15 @@ impl ShardMetrics {
 
     pub fn read(&self) -> Counts {
         self.counts.borrow().clone()
+    }
+
+    /// [`read`](Self::read), at a cost that does not grow with the topics.
+    pub fn read_without_topics(&self) -> Counts {
+        let counts = &mut *self.counts.borrow_mut();
+        let topics = std::mem::take(&mut counts.topics);
+        let copy = counts.clone();
+        counts.topics = topics;
+        copy
     }
 }
 

@@ -44,8 +44,8 @@ const DESCRIPTORS_RESERVED: usize = 64;
 /// What the metrics endpoint's connections take, with the files that they read.
 const DESCRIPTORS_FOR_METRICS: usize = 40;
 
-/// What an executor's rings and wake-ups take, with room for a connection that is being moved.
-const DESCRIPTORS_PER_SHARD: usize = 10;
+/// What an executor's rings, wake-ups and scheduling statistics take, with room for a connection that is being moved.
+const DESCRIPTORS_PER_SHARD: usize = 11;
 
 /// The files of a journal that has grown to its limit.
 const DESCRIPTORS_PER_JOURNAL: usize = 13;

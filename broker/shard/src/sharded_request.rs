@@ -18,6 +18,23 @@ enum Owners {
     Each(Vec<usize>),
 }
 
+/// What each owner replies with, and all their replies make together. The default is that for no items.
+pub trait Gather: Default {
+    /// For each item, `order` has the position of the share that holds its result.
+    fn gather(shares: impl Iterator<Item = Self>, order: &[usize]) -> Self;
+}
+
+impl<R> Gather for Vec<R> {
+    fn gather(shares: impl Iterator<Item = Self>, order: &[usize]) -> Self {
+        in_order(shares, order)
+    }
+}
+
+pub(super) fn in_order<R>(shares: impl Iterator<Item = Vec<R>>, order: &[usize]) -> Vec<R> {
+    let mut results: Vec<_> = shares.map(Vec::into_iter).collect();
+    order.iter().map(|&at| results[at].next().expect("one result for each item")).collect()
+}
+
 impl<T: Send + 'static> ShardedRequest<T> {
     pub fn with_capacity(capacity: usize) -> Self {
         Self { items: Vec::with_capacity(capacity), owners: Owners::One(0) }
@@ -39,17 +56,26 @@ impl<T: Send + 'static> ShardedRequest<T> {
 
     /// Runs `work` on each owner with its items. It must reply with one result for each. All the
     /// messages are sent before the first wait.
-    pub async fn invoke<S: Sharded, R: Send + 'static>(
+    pub fn invoke<S: Sharded, R: Send + 'static>(
         self,
         service: &Rc<S>,
         work: impl FnOnce(&Rc<S>, Vec<T>, Reply<Vec<R>>) + Clone + Send + 'static,
-    ) -> Vec<R> {
+    ) -> impl Future<Output = Vec<R>> {
+        self.gather(service, work)
+    }
+
+    /// [`invoke`](Self::invoke), for work that replies with more than its results.
+    pub async fn gather<S: Sharded, G: Gather + Send + 'static>(
+        self,
+        service: &Rc<S>,
+        work: impl FnOnce(&Rc<S>, Vec<T>, Reply<G>) + Clone + Send + 'static,
+    ) -> G {
         let send = |owner, items, reply| {
             let work = work.clone();
             service.run_on(owner, move |service| work(service, items, reply));
         };
         let mut owners = match self.owners {
-            _ if self.items.is_empty() => return Vec::new(),
+            _ if self.items.is_empty() => return G::default(),
             Owners::One(owner) => {
                 let (reply, answer) = Reply::new();
                 send(owner, self.items, reply);
@@ -72,7 +98,6 @@ impl<T: Send + 'static> ShardedRequest<T> {
         for (position, (owner, items)) in shares.into_iter().enumerate() {
             send(owner, items, answer.reply(position));
         }
-        let mut results: Vec<_> = answer.all().await.map(Vec::into_iter).collect();
-        owners.iter().map(|&at| results[at].next().expect("one result for each item")).collect()
+        G::gather(answer.all().await, &owners)
     }
 }

@@ -73,7 +73,7 @@ fn a_single_node_describes_the_defaults_that_it_can_honour() {
     let mut client = broker.connect();
     assert_eq!(client.setting(BROKER_RESOURCE, "1", "default.replication.factor"), "1");
     assert_eq!(client.setting(BROKER_RESOURCE, "1", "min.insync.replicas"), "1");
-    assert!(!broker.log().contains("WARN"), "{}", broker.log());
+    assert!(!broker.log_without_stalls().contains("WARN"), "{}", broker.log());
 }
 
 #[test]

@@ -144,7 +144,7 @@ impl<M: HostedCoordinator> CoordinatorContext<M> {
             self.check_leads(shard, leader_epoch)?;
             let acks = if batches.len() == 0 { Acks::INTERNAL } else { Acks::Leader };
             let mut results =
-                shard.append_own([(self.key, batch, Origin::Coordinator)], acks).await;
+                shard.append_own([(self.key, batch, Origin::Coordinator)], acks).await.results;
             results.pop().expect("one result for each batch")?;
         }
         Ok(())

@@ -148,6 +148,8 @@ impl Driver {
                 Effect::NeedsVisit => self.partitions.get_mut(&key)?.needs_visit = true,
                 Effect::AwaitsJournal(event) => self.await_journal(key, event, env),
                 Effect::Appended { .. } | Effect::Copied { .. } => self.end_round(env),
+                // This only serves the metrics.
+                Effect::AwaitsReplicas => {}
                 // These wake readers, and here every reader polls.
                 Effect::Readable { .. } | Effect::NeedsFetches | Effect::RoleChanged => {}
             }

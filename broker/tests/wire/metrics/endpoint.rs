@@ -1,10 +1,6 @@
 //! The routes, and the limits on whoever calls them.
 
 use std::net::TcpListener;
-use std::ptr::null_mut;
-use std::{fs, io};
-
-use nix::libc;
 
 use super::*;
 
@@ -64,34 +60,4 @@ fn a_stuck_shard_fails_health_until_it_runs_again_and_scrapes_still_answer() {
     );
     drop(paused);
     endpoint.await_answer("/health", 200, "ok");
-}
-
-/// One thread of a broker, held as a debugger would hold it. A signal would stop them all.
-struct PausedThread(libc::pid_t);
-
-impl PausedThread {
-    fn of(broker: &Broker, name: &str) -> Self {
-        let threads = fs::read_dir(format!("/proc/{}/task", broker.pid())).unwrap().flatten();
-        let is_named = |thread: &fs::DirEntry| {
-            fs::read_to_string(thread.path().join("comm")).is_ok_and(|it| it.trim() == name)
-        };
-        // Threads that a shard starts begin with its name.
-        let ids = threads.filter(is_named).filter_map(|it| it.file_name().to_str()?.parse().ok());
-        let id: libc::pid_t = ids.min().unwrap();
-        // SAFETY: none of these calls is given a pointer that it would follow.
-        let is_held = unsafe {
-            libc::ptrace(libc::PTRACE_SEIZE, id, 0_usize, 0_usize) == 0
-                && libc::ptrace(libc::PTRACE_INTERRUPT, id, 0_usize, 0_usize) == 0
-                && libc::waitpid(id, null_mut(), libc::__WALL) == id
-        };
-        assert!(is_held, "{}", io::Error::last_os_error());
-        Self(id)
-    }
-}
-
-impl Drop for PausedThread {
-    fn drop(&mut self) {
-        // SAFETY: as above.
-        unsafe { libc::ptrace(libc::PTRACE_DETACH, self.0, 0_usize, 0_usize) };
-    }
 }

@@ -37,5 +37,9 @@ fn in_json_every_line_is_an_object() {
 fn lines_below_the_level_are_left_out() {
     let mut broker = Broker::with(&[("logging.level", "warn"), ("num.partitons", "1")]);
     broker.stop();
-    assert!(only(broker.log().lines().collect()).contains("WARN the setting"), "{}", broker.log());
+    assert!(
+        only(broker.log_without_stalls().lines().collect()).contains("WARN the setting"),
+        "{}",
+        broker.log()
+    );
 }

@@ -3,7 +3,10 @@
 mod cluster;
 mod endpoint;
 mod logs;
+mod node;
 mod series;
+mod stages;
+mod stalls;
 pub mod top;
 
 use std::collections::BTreeMap;
@@ -75,7 +78,19 @@ impl Endpoint {
     }
 
     fn scrape_once(self) -> Scrape {
-        let (status, body) = self.get("/metrics");
+        self.scrape_path("/metrics")
+    }
+
+    /// [`scrape`](Self::scrape), with `scope=node`.
+    fn scrape_node(self) -> Scrape {
+        wait_for("every shard answers", || {
+            let scrape = self.scrape_path("/metrics?scope=node");
+            scrape.get("ringlog_replication_sent_bytes_total").map(|_| scrape)
+        })
+    }
+
+    fn scrape_path(self, path: &str) -> Scrape {
+        let (status, body) = self.get(path);
         assert!(status == 200 && is_plain(&body), "{status} {body:?}");
         let mut all = BTreeMap::new();
         for line in body.lines().filter(|line| !line.starts_with('#')) {

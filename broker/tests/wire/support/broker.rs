@@ -249,6 +249,11 @@ impl Broker {
         String::from_utf8_lossy(&fs::read(self.log_path()).unwrap_or_default()).into_owned()
     }
 
+    /// The [`log`](Self::log), less the lines that a busy machine can cause at any time.
+    pub fn log_without_stalls(&self) -> String {
+        self.log().split_inclusive('\n').filter(|line| !line.contains(" stalled for ")).collect()
+    }
+
     #[track_caller]
     pub fn await_log(&self, phrase: &str) {
         eventually(&format!("the log says {phrase:?}"), || self.log().contains(phrase));

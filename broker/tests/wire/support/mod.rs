@@ -6,6 +6,7 @@ mod broker;
 mod cluster;
 mod connection;
 mod coordinators;
+mod paused_thread;
 mod program;
 mod topics;
 
@@ -14,6 +15,7 @@ pub use broker::*;
 pub use cluster::*;
 pub use connection::*;
 pub use coordinators::*;
+pub use paused_thread::*;
 pub use program::*;
 pub use ringlog_protocol::ErrorCode;
 pub use ringlog_testkit::batches::*;

@@ -8,21 +8,24 @@ use ringlog_group::driver::Route;
 use ringlog_protocol::ErrorCode;
 use ringlog_protocol::batch::{Batch, BatchHeader, ProducerStamp};
 use ringlog_runtime::spawn;
-use ringlog_shard::{Acks, Answer, AppendInfo, PartitionKey, Reply, Shard, Sharded};
+use ringlog_shard::{Acks, Answer, Appended, PartitionKey, Reply, Shard, Sharded};
 use ringlog_storage::ValidatedBatch;
 
 use super::add_partitions::TransactionalWrite;
 use super::verification::{VerificationError, Verifier};
 
 impl Verifier {
-    /// [`Shard::append`], for batches that all carry the write's producer id and epoch.
+    /// [`Shard::append`], for batches that all carry the write's producer id and epoch, and have just come
+    /// from shard `sender`.
     pub fn append(
         self: &Rc<Self>,
         txn_write: TransactionalWrite,
         mut batches: Vec<(PartitionKey, ValidatedBatch)>,
         acks: Acks,
-        reply: Reply<Vec<Result<AppendInfo, VerificationError>>>,
+        sender: usize,
+        reply: Reply<Appended<VerificationError>>,
     ) {
+        let hop = self.shard.hop_from(sender);
         let keys = batches.iter().map(|(key, _)| *key).collect();
         let has_own_epoch = txn_write.adds;
         self.when_verified(txn_write, keys, move |shard, mut verifications| {
@@ -40,16 +43,13 @@ impl Verifier {
                 }
                 verified.is_ok()
             });
-            let appended = shard.remote(|reply| shard.append(batches, acks, reply));
+            let appended = shard.remote(|reply| shard.append(batches, acks, hop, reply));
             spawn(async move {
-                let mut results = appended.await.into_iter();
+                let Appended { results, times } = appended.await;
+                let mut results = results.into_iter();
                 let mut next = |()| Ok(results.next().expect("one result for each batch")?);
-                reply.send(
-                    verifications
-                        .into_iter()
-                        .map(|verified| verified.and_then(&mut next))
-                        .collect(),
-                );
+                let results = verifications.into_iter().map(|it| it.and_then(&mut next)).collect();
+                reply.send(Appended { results, times });
             });
         });
     }

@@ -147,7 +147,7 @@ impl MarkerWriter {
         let with_groups: Vec<_> = markers.into_iter().map(start).collect();
         let appended = shard.append_own(batches, Acks::INTERNAL);
         spawn(async move {
-            let mut appended = appended.await.into_iter();
+            let mut appended = appended.await.results.into_iter();
             let mut codes = Vec::with_capacity(with_groups.len());
             for ending in with_groups {
                 let outcome = match ending {

@@ -127,7 +127,7 @@ impl Drop for MarkerGuard {
 
 /// Verifies the transactional writes to one shard's partitions.
 pub struct Verifier {
-    shard: Rc<Shard>,
+    pub(super) shard: Rc<Shard>,
     mailboxes: Mailboxes<Self>,
     pub(super) groups: Rc<GroupRuntime>,
     states: Rc<VerificationStates>,
