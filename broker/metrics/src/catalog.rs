@@ -127,7 +127,7 @@ catalog! {
     DIR_AVAILABLE: Gauge "ringlog_log_dir_available_bytes" [dir] "Free space for unprivileged users.";
     DIR_FAILED: Gauge "ringlog_log_dir_failed" [dir] "1 if the directory is missing, unreadable or unwritable.";
     DISK_WRITTEN: Counter "ringlog_disk_written_bytes_total" []
-        "Bytes that the process has caused to be written to storage, less those deleted before they got there.";
+        "Bytes that the process has caused to be written to storage, from /proc/self/io.";
     FAILED_REPLICAS: Gauge "ringlog_failed_replicas" [] "Replicas whose logs failed to open or flush.";
     DAMAGED_LOGS: Counter "ringlog_damaged_logs_total" [] "Times that a log was found to be corrupt or incomplete.";
     STORAGE_ERRORS: Counter "ringlog_storage_errors_total" [] "Failed appends and flushes.";

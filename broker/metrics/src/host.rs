@@ -3,8 +3,7 @@
 
 use std::fs;
 use std::path::Path;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
@@ -38,13 +37,27 @@ fn resident_kib() -> Option<u64> {
     number_after("VmRSS:", &fs::read_to_string("/proc/self/status").ok()?)
 }
 
-/// Deleting a file that has yet to reach the disk lowers the kernel's figure, and a counter that falls looks restarted.
 fn written_bytes() -> Option<u64> {
-    static HIGHEST: AtomicU64 = AtomicU64::new(0);
-    let io = fs::read_to_string("/proc/self/io").ok()?;
-    let cancelled = number_after("cancelled_write_bytes:", &io)?;
-    let written = number_after("write_bytes:", &io)?.saturating_sub(cancelled);
-    Some(HIGHEST.fetch_max(written, Relaxed).max(written))
+    static WRITTEN: Mutex<Written> = Mutex::new(Written { last_bytes: 0, total_bytes: 0 });
+    // It is locked first, so that overlapping scrapes take in their readings in order.
+    let mut written = WRITTEN.lock().unwrap_or_else(PoisonError::into_inner);
+    written.update(&fs::read_to_string("/proc/self/io").ok()?)
+}
+
+/// Deleting a file that has yet to reach the disk lowers the kernel's figure, and a counter that falls looks restarted.
+/// So only the rises are added up. Keeping to the highest figure instead would hide the writes that follow a deletion.
+struct Written {
+    last_bytes: u64,
+    total_bytes: u64,
+}
+
+impl Written {
+    fn update(&mut self, io: &str) -> Option<u64> {
+        let cancelled = number_after("cancelled_write_bytes:", io)?;
+        let bytes = number_after("write_bytes:", io)?.saturating_sub(cancelled);
+        self.total_bytes += bytes.saturating_sub(std::mem::replace(&mut self.last_bytes, bytes));
+        Some(self.total_bytes)
+    }
 }
 
 /// From Linux 6.2 the directory's size is the count, which saves listing every connection and segment.
@@ -85,4 +98,18 @@ pub(super) fn add_directory(page: &mut Page, path: &Path) {
         && access(path, AccessFlags::W_OK).is_ok()
         && fs::read_dir(path).is_ok_and(|mut entries| matches!(entries.next(), Some(Ok(_))));
     page.add(metric::DIR_FAILED, [&dir], !is_usable);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cancelled_writes_neither_lower_the_count_nor_hide_later_ones() {
+        let mut written = Written { last_bytes: 0, total_bytes: 0 };
+        let totals = [(100, 10), (100, 70), (130, 70)].map(|(all, cancelled)| {
+            written.update(&format!("write_bytes: {all}\ncancelled_write_bytes: {cancelled}\n"))
+        });
+        assert_eq!(totals, [Some(90), Some(90), Some(120)]);
+    }
 }

@@ -32,29 +32,18 @@ fn the_node_scope_has_nothing_of_topics_or_groups_and_asks_no_other_node() {
 }
 
 #[test]
-fn written_bytes_follow_the_records_and_never_fall() {
-    const BYTES: i64 = 8 * 500_000;
+fn written_bytes_follow_the_records() {
+    const BATCH_BYTES: usize = 500_000;
     let Some(disk) = LoopDisk::mount(64, &[]) else { return };
-    let data = disk.path().join("data");
-    let (broker, endpoint) = start(&[
-        ("log.dirs", data.to_str().unwrap()),
-        ("log.flush.background.interval.ms", "-1"),
-        ("log.segment.delete.delay.ms", "0"),
-    ]);
-    let (broker, mut client, topic) = broker.with_topic(1, &[("write.caching", "true")]);
-    let written = || endpoint.scrape_node().get(WRITTEN).unwrap();
+    let (broker, endpoint) = start(&[("log.dirs", disk.path().join("data").to_str().unwrap())]);
+    let (broker, mut client, topic) = broker.with_topic(1, &[]);
+    let written = || endpoint.scrape_node().get(WRITTEN).unwrap() as u64;
     let before = written();
     for seed in 0..8 {
-        client.append(&topic, 0, &[Record::of(noise(seed, BYTES as usize / 8))]);
+        client.append(&topic, 0, &[Record::of(noise(seed, BATCH_BYTES))]);
     }
-    let highest = written();
-    assert!(highest >= before + BYTES, "{before} {highest}");
-
-    let cancelled = broker.statistic("io", "cancelled_write_bytes:");
-    client.delete_topic(&topic);
-    eventually("the segment is gone", || subdirectories(&data) == 0);
-    let now_cancelled = broker.statistic("io", "cancelled_write_bytes:");
-    assert!(written() >= highest, "{cancelled} then {now_cancelled} were cancelled");
+    let (after, most) = (written(), broker.statistic("io", "write_bytes:"));
+    assert!((before + 8 * BATCH_BYTES as u64..=most).contains(&after), "{before} {after} {most}");
 }
 
 #[test]
