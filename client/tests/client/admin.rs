@@ -90,3 +90,14 @@ fn a_topic_that_this_client_has_just_created_is_waited_for() {
         );
     });
 }
+
+#[test]
+fn the_number_of_replicas_can_be_left_to_the_cluster() {
+    let env = TestEnv::new();
+    run(async {
+        let (admin, name) = (env.admin().await, unique_name());
+        let topic = NewTopic::new(&name, 1).replication_factor(9).default_replication_factor();
+        admin.create_topic(&topic).await.unwrap();
+        assert_eq!(admin.describe_topic(&name).await.unwrap().partitions[0].replicas.len(), 1);
+    });
+}
