@@ -74,7 +74,7 @@ pub use files::Allowance;
 pub use identity::stored_topic_id;
 pub use journal::{
     Journal, JournalJob, JournalOutcome, JournalSizes, JournalSync, Leftovers, Redo,
-    remove_journals,
+    is_any_journal_file_wanted, remove_journals,
 };
 pub use log::{
     AbortedTransaction, Appended, Check, DeletionJob, Expectations, FileRange, Found, LargeBatch,

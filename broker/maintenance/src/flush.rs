@@ -63,14 +63,12 @@ impl Maintenance {
             (last_round, rounds) = (Instant::now(), rounds.wrapping_add(1));
             // Two at a time share the file system's journal commits, and leave a thread free.
             let due = RefCell::new(due);
-            zip(self.flush_each(&due), self.flush_each(&due)).await;
-        }
-    }
-
-    async fn flush_each(&self, due: &RefCell<Vec<(Rc<Partition>, Flush)>>) {
-        let next = || due.borrow_mut().pop().filter(|_| !self.is_stopping());
-        while let Some((partition, flush)) = next() {
-            self.report("flush", &partition, self.flush(&partition, flush).await);
+            let flush_each = || {
+                self.work_off(&due, async |(partition, flush): (Rc<Partition>, Flush)| {
+                    self.report("flush", &partition, self.flush(&partition, flush).await);
+                })
+            };
+            zip(flush_each(), flush_each()).await;
         }
     }
 

@@ -19,8 +19,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
+use futures_lite::future::or;
 use ringlog_runtime::sync::Notify;
-use ringlog_runtime::{release_free_memory, sleep, spawn, timeout, yield_now};
+use ringlog_runtime::{release_free_memory, sleep, spawn, yield_now};
 use ringlog_shard::{Disk, Mailboxes, Partition, PartitionError, PartitionKey, Shard, Sharded};
 
 pub use retention::delete_records;
@@ -120,7 +121,21 @@ impl Maintenance {
 
     /// Waits for `duration`, and says whether the task should go on.
     async fn rest(&self, duration: Duration) -> bool {
-        timeout(duration, self.changed.until(|| self.is_stopping())).await.is_err()
+        self.rest_until(sleep(duration)).await
+    }
+
+    /// Waits for `event`, and says whether the task should go on.
+    async fn rest_until(&self, event: impl Future) -> bool {
+        or(async { drop(event.await) }, self.changed.until(|| self.is_stopping())).await;
+        !self.is_stopping()
+    }
+
+    /// Works through `due` until it is empty or the shard stops. Several calls can share one list.
+    async fn work_off<T>(&self, due: &RefCell<Vec<T>>, work: impl AsyncFn(T)) {
+        let next = || due.borrow_mut().pop().filter(|_| !self.is_stopping());
+        while let Some(item) = next() {
+            work(item).await;
+        }
     }
 
     /// The partitions that `pick` has something to say about, without holding up the shard.

@@ -5,10 +5,10 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use futures_lite::future::{or, zip};
+use futures_lite::future::zip;
 use ringlog_runtime::timeout_at;
 use ringlog_shard::Partition;
-use ringlog_storage::Log;
+use ringlog_storage::{Log, is_any_journal_file_wanted};
 
 use super::Maintenance;
 
@@ -21,12 +21,6 @@ const RETRY_MIN: Duration = Duration::from_secs(2);
 const RETRY_MAX: Duration = Duration::from_secs(600);
 
 impl Maintenance {
-    /// Waits for `event`, and says whether the task should go on.
-    async fn rest_until(&self, event: impl Future) -> bool {
-        or(async { drop(event.await) }, self.changed.until(|| self.is_stopping())).await;
-        !self.is_stopping()
-    }
-
     pub(super) async fn write_tails(self: Rc<Self>) {
         while self.rest_until(self.shard.until_logs_have_tails()).await
             && self.rest(TAIL_INTERVAL).await
@@ -40,8 +34,8 @@ impl Maintenance {
     }
 
     /// For the disk with this number. A partition may have come from another shard with entries in that one's journal, so
-    /// all are looked at once a tick. The syncs have a client's priority, since a journal without files leaves each log to
-    /// sync for itself.
+    /// all are looked at once a tick while any file is wanted. The syncs have a client's priority, since a journal without
+    /// files leaves each log to sync for itself.
     pub(super) async fn release_journal_files(self: Rc<Self>, number: usize) {
         let (disk, mut tick_at) = (&self.shard.node().disks[number], Instant::now() + JOURNAL_TICK);
         let needs_sync = |_: &Partition, log: &mut Log| {
@@ -50,14 +44,16 @@ impl Maintenance {
         };
         let mut look_at = tick_at;
         while self.rest_until(timeout_at(look_at, self.shard.until_journal_is_short())).await {
-            let due = RefCell::new(self.scan_disk(disk, needs_sync).await);
+            let due = RefCell::new(match is_any_journal_file_wanted() {
+                true => self.scan_disk(disk, needs_sync).await,
+                false => Vec::new(),
+            });
             let has_synced = Cell::new(false);
-            let sync_each = async || {
-                let next = || due.borrow_mut().pop().filter(|_| !self.is_stopping());
-                while let Some((partition, ())) = next() {
+            let sync_each = || {
+                self.work_off(&due, async |(partition, ()): (Rc<Partition>, ())| {
                     // A failure has been logged.
                     has_synced.set(self.shard.sync(&partition).await.is_ok());
-                }
+                })
             };
             zip(zip(sync_each(), sync_each()), zip(sync_each(), sync_each())).await;
             let is_tick = Instant::now() >= tick_at;

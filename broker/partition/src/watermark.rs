@@ -38,6 +38,7 @@ impl<T> PartitionMachine<T> {
     pub fn visit(&mut self, image: &Image, now: Millis, effects: &mut Effects<T>) {
         self.awaits_visit = false;
         self.propose(image, now, effects);
+        // A proposal may raise the high watermark, and a write that this completes must not time out first.
         self.publish_watermark(effects);
         self.purgatory.expire(now, effects);
         self.settle(now, effects);

@@ -291,6 +291,10 @@ impl DiskFile {
         Some(Self { file: file.upgrade()?, name, is_uncached: false })
     }
 
+    pub(crate) fn as_std(&self) -> &File {
+        &self.file
+    }
+
     pub(crate) fn shared(&self) -> Arc<OpenFile> {
         Arc::clone(&self.file)
     }

@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::block::{self, Contents, Draft};
-use crate::disk::{Dir, DiskFile, Name, OpenFile, PAGE_BYTES};
+use super::wanted::Wanted;
+use crate::disk::{Dir, DiskFile, Name, PAGE_BYTES};
 use crate::error::Result;
 
 /// In a data directory. No partition can have this name.
@@ -81,18 +82,18 @@ pub(crate) struct Lap {
     is_syncing: AtomicBool,
     /// Whether a write or a sync has failed. Nothing more is then written or synced.
     has_failed: AtomicBool,
-    /// Whether the journal is short of files, and needs this one back.
-    pub(super) is_wanted: AtomicBool,
+    /// Set if it has failed, or the journal is short of files and needs this one back.
+    pub(super) wanted: Wanted,
     /// For logs that are opened again, with the position that it was read up to.
     contents: Mutex<Option<(u64, Arc<Contents>)>>,
 }
 
 impl Lap {
     pub(super) fn new(file: JournalFile) -> Arc<Self> {
-        let (written, required, synced, is_syncing, has_failed, is_wanted, contents) =
+        let (written, required, synced, is_syncing, has_failed, wanted, contents) =
             Default::default();
         let lap =
-            Self { file, written, required, synced, is_syncing, has_failed, is_wanted, contents };
+            Self { file, written, required, synced, is_syncing, has_failed, wanted, contents };
         Arc::new(lap)
     }
 
@@ -112,12 +113,13 @@ impl Lap {
     }
 
     pub(crate) fn is_wanted(&self) -> bool {
-        self.is_wanted.load(Relaxed) || self.has_failed()
+        self.wanted.is_set()
     }
 
     fn fail(&self, error: impl std::fmt::Display) {
         tracing::error!("{error}. Its records go to their segments instead");
         self.has_failed.store(true, Release);
+        self.wanted.set();
     }
 
     /// A new page is written whole, or the kernel might read it from the disk first.
@@ -137,7 +139,7 @@ impl Lap {
         let position = self.written();
         let is_due = self.synced() < position.min(self.required.load(Relaxed));
         (is_due && !self.has_failed() && !self.is_syncing.swap(true, Relaxed))
-            .then(|| JournalSync { lap: self.clone(), file: self.file.file.shared(), position })
+            .then(|| JournalSync { lap: self.clone(), position })
     }
 
     /// All that has been written up to `position`, and perhaps more.
@@ -156,14 +158,13 @@ impl Lap {
 #[must_use]
 pub struct JournalSync {
     lap: Arc<Lap>,
-    file: Arc<OpenFile>,
     position: u64,
 }
 
 impl JournalSync {
     /// For a caller that makes the `fdatasync` itself, and passes its outcome to [`finish`](Self::finish).
     pub fn file(&self) -> &File {
-        &self.file
+        self.lap.file.file.as_std()
     }
 
     pub fn finish(self, outcome: io::Result<()>) {

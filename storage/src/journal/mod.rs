@@ -10,6 +10,7 @@ mod file;
 mod leftovers;
 pub(crate) mod mark;
 pub(crate) mod replay;
+mod wanted;
 
 use std::io::IoSlice;
 use std::path::{Path, PathBuf};
@@ -27,6 +28,7 @@ pub(crate) use self::file::Lap;
 pub use self::file::{JournalJob, JournalOutcome, JournalSync};
 pub use self::leftovers::{Leftovers, remove_journals};
 pub use self::replay::Redo;
+pub use self::wanted::is_any_journal_file_wanted;
 
 /// A block of this size is written at once, while it is still in the core's cache.
 const BLOCK_MAX_BYTES: u64 = 512 << 10;
@@ -279,7 +281,7 @@ impl Journal {
         if 2 * held_bytes >= self.sizes.total_max_bytes
             || held_bytes > 0 && !self.has_job && self.is_short()
         {
-            held().for_each(|lap| lap.is_wanted.store(true, Relaxed));
+            held().for_each(|lap| lap.wanted.set());
             self.wants_files_back = true;
         }
     }
