@@ -63,6 +63,19 @@ class Traffic:
                 stop_reading.set()
             reader.result()
 
+    def check(self, stored: list[tuple[Place, str]]) -> None:
+        """Each write was acknowledged, read and `stored` once, in its producer's order."""
+        assert self.failures == []
+        read, sent = sorted(self.read), sorted(self.sent)
+        assert sorted(write for _, write in self.acknowledged) == sent
+        assert sorted(write for _, write in read) == sent
+        assert {it for it in self.acknowledged if it[0].offset != UNKNOWN_OFFSET} <= set(read)
+        numbers = defaultdict(list)
+        for place, write in read:
+            numbers[place.partition, write.producer].append(write.number)
+        assert all(each == sorted(each) for each in numbers.values())
+        assert stored == [(place, f"{write.producer} {write.number}") for place, write in read]
+
     def gaps(self) -> Iterator[tuple[float, float]]:
         """The start and length of each wait between acknowledgements on a partition."""
         for times in self._acknowledged_at.values():

@@ -2,7 +2,6 @@
 
 import json
 import time
-from collections import defaultdict
 from itertools import cycle
 
 import pytest
@@ -12,7 +11,7 @@ from harness import faults, network, paths
 from harness.clients import WITNESS
 from harness.cluster import NODES
 from harness.processes import Background
-from harness.traffic import UNKNOWN_OFFSET, Traffic
+from harness.traffic import Traffic
 
 PARTITIONS = 6
 EVERY_FAULT = [
@@ -43,21 +42,10 @@ def test_librdkafka_loses_and_repeats_nothing_through_kills_and_pauses(cluster, 
         kinds = [faults.kill, faults.pause_until_replaced, faults.pause_briefly, faults.kill]
         blows = [faults.strike_leader(cluster, topic, fault) for fault in kinds]
 
-    assert traffic.failures == []
-    read, sent = sorted(traffic.read), sorted(traffic.sent)
-    assert sorted(write for _, write in traffic.acknowledged) == sent
-    assert sorted(write for _, write in read) == sent
-    assert {each for each in traffic.acknowledged if each[0].offset != UNKNOWN_OFFSET} <= set(read)
-    numbers = defaultdict(list)
-    for place, write in read:
-        numbers[place.partition, write.producer].append(write.number)
-    assert all(each == sorted(each) for each in numbers.values())
-    stored = WITNESS.consume(cluster.broker, topic, len(read))
-    assert [(place, record.value) for place, record in stored] == [
-        (place, f"{write.producer} {write.number}") for place, write in read
-    ]
+    stored = WITNESS.consume(cluster.broker, topic, len(traffic.read))
+    traffic.check([(place, record.value) for place, record in stored])
     with capsys.disabled():
-        print(f"\n{len(read)} records\n{faults.summary(blows, traffic.gaps())}")
+        print(f"\n{len(stored)} records\n{faults.summary(blows, traffic.gaps())}")
 
 
 def test_the_load_generator_finds_no_fault_through_every_kind_of_failure(

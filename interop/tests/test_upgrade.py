@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import time
-from collections import defaultdict
 from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from harness.groups import Group
 from harness.processes import PATIENCE_S, Background, await_value, wait_until
 from harness.records import samples
 from harness.retries import retrying
-from harness.traffic import UNKNOWN_OFFSET, Traffic
+from harness.traffic import Traffic
 from harness.transactions import transactional_producer
 
 pytestmark = pytest.mark.upgrade
@@ -69,18 +68,8 @@ class Pipeline:
 
     def check(self) -> None:
         """Call it once the load has stopped."""
-        traffic = self._traffic
-        assert traffic.failures == []
-        read, sent = sorted(traffic.read), sorted(traffic.sent)
-        assert sorted(write for _, write in traffic.acknowledged) == sent
-        assert sorted(write for _, write in read) == sent
-        assert {it for it in traffic.acknowledged if it[0].offset != UNKNOWN_OFFSET} <= set(read)
-        numbers = defaultdict(list)
-        for place, write in read:
-            numbers[place.partition, write.producer].append(write.number)
-        assert all(each == sorted(each) for each in numbers.values())
         stored = [(place, it.value) for place, it in logs.contents(self._broker, self._topic)]
-        assert stored == [(place, f"{write.producer} {write.number}") for place, write in read]
+        self._traffic.check(stored)
 
         # This ends the transaction in which the copier was killed.
         transactional_producer(self._broker, self._topic)
