@@ -4,6 +4,7 @@
 mod describe;
 mod metrics;
 mod monitor;
+pub mod page_cache;
 mod process;
 mod source;
 mod stages;

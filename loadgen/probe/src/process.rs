@@ -2,11 +2,15 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use nix::errno::Errno;
+use nix::libc;
 use nix::time::{ClockId, clock_getcpuclockid};
 use nix::unistd::{Pid, SysconfVar, sysconf};
 
@@ -48,10 +52,7 @@ impl Process {
         let mut pages = str::from_utf8(&buffer[..length])?.split(' ').map(str::parse::<u64>);
         match (pages.next(), pages.next()) {
             // One that has ended but has not been waited for has no pages mapped.
-            (Some(Ok(1..)), Some(Ok(resident))) => {
-                let page_bytes = sysconf(SysconfVar::PAGE_SIZE)?.context("pages have no size")?;
-                Ok(resident * page_bytes as u64)
-            }
+            (Some(Ok(1..)), Some(Ok(resident))) => Ok(resident * page_bytes()?),
             _ => bail!("process {} has ended", self.pid),
         }
     }
@@ -69,6 +70,11 @@ impl Process {
     /// What it has sent to storage, or left in the page cache to be sent. Unset for another user's process.
     pub fn disk_written_bytes(&self) -> Result<Option<u64>> {
         self.io_counter("write_bytes")
+    }
+
+    /// The part of that which never got there, since it deleted the files first.
+    pub fn disk_cancelled_bytes(&self) -> Result<Option<u64>> {
+        self.io_counter("cancelled_write_bytes")
     }
 
     /// How often its present threads have gone to sleep.
@@ -119,6 +125,37 @@ impl Process {
         Ok(())
     }
 
+    pub(crate) fn mapped_files(&self) -> Result<Vec<(Range<usize>, PathBuf)>> {
+        let maps = fs::read(self.proc_file("maps"))?;
+        let mapping = |line: &str| {
+            let (start, end) = line.split(' ').next()?.split_once('-')?;
+            let address = |text| usize::from_str_radix(text, 16).ok();
+            Some((address(start)?..address(end)?, line[line.find('/')?..].into()))
+        };
+        Ok(String::from_utf8_lossy(&maps).lines().filter_map(mapping).collect())
+    }
+
+    pub(crate) fn file_mapped_at(&self, Range { start, end }: &Range<usize>) -> Result<PathBuf> {
+        Ok(fs::read_link(self.proc_file(&format!("map_files/{start:x}-{end:x}")))?)
+    }
+
+    /// Has the kernel reclaim these pages, as it would if memory were short.
+    pub(crate) fn page_out(&self, addresses: &Range<usize>) -> Result<()> {
+        // SAFETY: the call takes no pointer, and returns a new descriptor that nothing else owns.
+        let handle = unsafe {
+            let opened = libc::syscall(libc::SYS_pidfd_open, self.pid, 0);
+            OwnedFd::from_raw_fd(Errno::result(opened)? as RawFd)
+        };
+        let handle = self.if_alive(Ok(handle))?;
+        let range = libc::iovec { iov_base: addresses.start as _, iov_len: addresses.len() };
+        // SAFETY: `range` outlives the call, and this advice changes the contents of no memory.
+        Errno::result(unsafe {
+            let (handle, advice) = (handle.as_raw_fd(), libc::MADV_PAGEOUT);
+            libc::syscall(libc::SYS_process_madvise, handle, &raw const range, 1usize, advice, 0)
+        })?;
+        Ok(())
+    }
+
     fn threads(&self) -> Result<Vec<u32>> {
         let entries = self.if_alive(fs::read_dir(self.proc_file("task")).map_err(Into::into))?;
         Ok(entries.flatten().filter_map(|it| it.file_name().to_str()?.parse().ok()).collect())
@@ -148,6 +185,10 @@ impl Process {
     fn thread_file(&self, thread: u32, name: &str) -> PathBuf {
         self.proc_file(&format!("task/{thread}/{name}"))
     }
+}
+
+pub(crate) fn page_bytes() -> Result<u64> {
+    Ok(sysconf(SysconfVar::PAGE_SIZE)?.context("pages have no size")? as u64)
 }
 
 /// The value of a `name: value` line in a file under `/proc`.

@@ -72,7 +72,8 @@ impl Source {
             Self::Process(process) => Ok(Reading {
                 cpu_seconds: Some(process.cpu_time()?.as_secs_f64()),
                 memory_bytes: Some(process.resident_bytes()?),
-                written_bytes: process.disk_written_bytes()?.map(|bytes| bytes as f64),
+                written_bytes: (process.disk_written_bytes()?.zip(process.disk_cancelled_bytes()?))
+                    .map(|(written, cancelled)| written as f64 - cancelled as f64),
                 ..Reading::empty(Instant::now())
             }),
             Self::Metrics { scraper, .. } => Ok(Reading::on(&scraper.scrape_node()?)),
@@ -136,12 +137,10 @@ impl Reading {
 
     /// Whether the node has started again since `earlier`.
     pub fn follows_restart(&self, earlier: &Self) -> bool {
-        let has_fallen = |now: Option<f64>, then| now.zip(then).is_some_and(|(a, b)| a < b);
         // Some exporters work the time out afresh for each scrape, and it wavers.
         let starts = self.started_at_unix_seconds.zip(earlier.started_at_unix_seconds);
         starts.is_some_and(|(now, then)| (now - then).abs() > 1.0)
-            || has_fallen(self.cpu_seconds, earlier.cpu_seconds)
-            || has_fallen(self.written_bytes, earlier.written_bytes)
+            || self.cpu_seconds.zip(earlier.cpu_seconds).is_some_and(|(now, then)| now < then)
             || self.stages.has_fallen_since(&earlier.stages)
     }
 }

@@ -80,7 +80,7 @@ impl Signs {
         let features = self.features();
         let has_prefix = |prefix| {
             let mut names =
-                features.keys().copied().chain(self.settings.keys().map(String::as_str));
+                features.keys().copied().chain(self.defaults.keys().map(String::as_str));
             names.any(|name| name.starts_with(prefix))
         };
         let is_kafka = features.contains_key(METADATA_VERSION)
