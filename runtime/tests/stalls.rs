@@ -57,7 +57,11 @@ fn sharing_a_cpu_is_waiting_for_it() {
     let stall = stall_of(|| {
         thread::scope(|scope| {
             for _ in 0..4 {
-                scope.spawn(|| while !is_over.load(Ordering::Relaxed) {});
+                scope.spawn(|| {
+                    while !is_over.load(Ordering::Relaxed) {
+                        std::hint::spin_loop()
+                    }
+                });
             }
             compute_for(THRESHOLD);
             is_over.store(true, Ordering::Relaxed);
