@@ -1,119 +1,92 @@
-//! The report page: one HTML file with no scripts and nothing to fetch. Any text that came from a
-//! user, a file or a broker passes through [`escape`].
+//! The report page: one HTML file that fetches nothing, and is complete without its script. Any text
+//! that came from a user, a file or a broker passes through `markup::escape`.
 
-mod axis;
 pub mod bars;
+mod cards;
 mod chart;
 mod context;
+mod key;
 mod markup;
 mod plots;
+mod shell;
+mod style;
+mod tiles;
 
 use anyhow::Result;
 use ringlog_format::units;
-
-use ringlog_loadgen_model::result::{Document, Latency, Measurement, Run};
+use ringlog_loadgen_model::result::{Document, Lookup, Measurement, Run, Sweep};
 use ringlog_loadgen_report::comparison::Comparison;
-use ringlog_loadgen_report::table::{Cell, Highlight, Table};
+use ringlog_loadgen_report::table::Highlight;
 use ringlog_loadgen_report::tables;
 
-use markup::escape;
+use cards::{facts, notice, section, small_table, table};
+use chart::{Chart, figure};
+use plots::Named;
 
-const STYLE: &str = include_str!("style.css");
 const MAX_REBALANCE_ROWS: usize = 200;
 
 /// The page for one result.
 pub fn of_one(document: &Document) -> Result<String> {
     let measurement = &document.measurement;
-    let (highlight, verdict) = tables::verdict(measurement);
-    let mut body =
-        notice(highlight, &[verdict]) + &notice(Highlight::Plain, &tables::notes(measurement));
-    body += &notice(Highlight::Notable, measurement.warnings());
-    let named = [("", document)];
-    let mut cards = charts(&named)?;
-    let (title, subtitle) = match measurement {
+    let (title, subtitle, figures) = match measurement {
         Measurement::Run(run) => {
-            body += &tiles(run);
-            cards.insert(cards.len().min(1), table(&tables::latency(run), "wide"));
-            cards.push(table(&tables::rebalances(run, MAX_REBALANCE_ROWS), "wide"));
-            cards.push(facts(&tables::records(&[run], &[""])));
             let summary = match (document.machines.len(), tables::summary(&run.workload)) {
                 (..=1, summary) => summary,
                 (count, summary) => format!("{count} generators together. The first: {summary}"),
             };
-            ("Load test".to_owned(), summary)
+            let figures = table(&tables::latency(run));
+            ("Load test".to_owned(), summary, figures)
         }
         Measurement::Sweep(sweep) => {
-            cards.insert(cards.len().min(2), table(&tables::sweep(sweep), "wide"));
             let values: Vec<_> = sweep.points.iter().map(|point| point.value.as_str()).collect();
-            (
-                format!("Sweep of {}", sweep.setting),
-                format!("One run for each of {}", values.join(", ")),
-            )
+            let title = format!("Sweep of {}", sweep.setting);
+            (title, values.join(", "), table(&tables::sweep(sweep)))
         }
         Measurement::Lookup(lookup) => {
-            cards.push(table(&tables::lookup(lookup), "wide"));
             let size = units::exact_size(lookup.record_bytes);
-            (
-                "Offset lookup".to_owned(),
-                format!("Random fetches from one growing partition of {size} records"),
-            )
+            let subtitle = format!("Random fetches from one growing partition of {size} records");
+            ("Offset lookup".to_owned(), subtitle, table(&tables::lookup(lookup)))
         }
     };
-    cards.extend([facts(&context::workload(&named)), facts(&context::setup(&named))]);
+    let (highlight, verdict) = tables::verdict(measurement);
+    let notices = notice(highlight, &[verdict])
+        + &notice(Highlight::Plain, &tables::notes(measurement))
+        + &notice(Highlight::Notable, measurement.warnings());
     let name = measurement.runs().first().and_then(|run| run.workload.name.clone());
-    Ok(page(&name.unwrap_or(title), &subtitle, &body, &cards))
+    Ok(shell::html(
+        &name.unwrap_or(title),
+        &subtitle,
+        &content(&[("", document)], notices, figures)?,
+    ))
 }
 
 /// The page for several results.
 pub fn of_comparison(comparison: &Comparison) -> Result<String> {
-    let named: Vec<_> =
-        comparison.results.iter().map(|(name, document)| (name.as_str(), document)).collect();
+    let named: Vec<_> = comparison.results.iter().map(|(name, it)| (name.as_str(), it)).collect();
     let names: Vec<_> = named.iter().map(|(name, _)| *name).collect();
-    let mut body = notice(Highlight::Bad, &comparison.regressions)
-        + &notice(Highlight::Notable, &comparison.warnings);
+    let mut subtitle = format!("Ratios are to {}", names[0]);
+    if let Measurement::Run(run) = &named[0].1.measurement {
+        subtitle += &format!(": {}", tables::summary(&run.workload));
+    }
     let notes = named.iter().flat_map(|(name, document)| {
         tables::notes(&document.measurement).into_iter().map(move |note| format!("{name}: {note}"))
     });
-    body += &notice(Highlight::Plain, &notes.collect::<Vec<_>>());
-    let mut subtitle = format!("Ratios are to {}", names[0]);
-    let mut cards = charts(&named)?;
-    cards.insert(cards.len().min(2), table(&comparison.table, "wide"));
-    if let Measurement::Run(run) = &named[0].1.measurement {
-        let runs: Vec<_> =
-            named.iter().flat_map(|(_, document)| document.measurement.runs()).collect();
-        subtitle += &format!(": {}", tables::summary(&run.workload));
-        body += &comparison_tiles(&names, &runs);
-        cards.push(facts(&tables::records(&runs, &names)));
-    }
-    cards.extend([facts(&context::workload(&named)), facts(&context::setup(&named))]);
-    Ok(page(&names.join(" vs "), &subtitle, &body, &cards))
+    let notices = notice(Highlight::Bad, &comparison.regressions)
+        + &notice(Highlight::Notable, &comparison.warnings)
+        + &notice(Highlight::Plain, &notes.collect::<Vec<_>>());
+    let content = content(&named, notices, table(&comparison.table))?;
+    Ok(shell::html(&names.join(" vs "), &subtitle, &content))
 }
 
-fn page(title: &str, subtitle: &str, summary: &str, cards: &[String]) -> String {
-    let cards = cards.concat();
-    let (title, subtitle, version) = (escape(title), escape(subtitle), env!("CARGO_PKG_VERSION"));
-    format!(
-        r#"<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{title}</title>
-<style>{STYLE}</style>
-</head>
-<body>
-<header><h1>{title}</h1><p>{subtitle}</p></header>
-<main>{summary}<div class="cards">{cards}</div></main>
-<footer>Made by ringlog-loadgen {version}</footer>
-</body>
-</html>
-"#
-    )
+/// Charts, and after them other cards, under one heading.
+struct Part {
+    heading: &'static str,
+    charts: Vec<Chart>,
+    cards: Vec<String>,
 }
 
-/// The charts that have something to show, for results that are all of one kind.
-fn charts(named: &[(&str, &Document)]) -> Result<Vec<String>> {
+/// For results of one kind. `figures` is the card with their main table.
+fn content(named: &[(&str, &Document)], notices: String, figures: String) -> Result<String> {
     let (mut runs, mut sweeps, mut lookups) = (Vec::new(), Vec::new(), Vec::new());
     for (name, document) in named {
         match &document.measurement {
@@ -122,128 +95,59 @@ fn charts(named: &[(&str, &Document)]) -> Result<Vec<String>> {
             Measurement::Lookup(lookup) => lookups.push((*name, lookup)),
         }
     }
-    let charts = match named[0].1.measurement {
-        Measurement::Run(_) => plots::runs(&runs)?,
-        Measurement::Sweep(_) => plots::sweeps(&sweeps),
-        Measurement::Lookup(_) => plots::lookups(&lookups),
+    let names: Vec<_> = named.iter().map(|(name, _)| *name).collect();
+    let (tiles, parts) = match named[0].1.measurement {
+        Measurement::Run(_) => of_runs(&Named::all(runs), &names, figures)?,
+        Measurement::Sweep(_) => of_sweeps(&Named::all(sweeps), figures),
+        Measurement::Lookup(_) => of_lookups(&Named::all(lookups), figures),
     };
-    Ok(charts.iter().map(chart::Chart::render).filter(|figure| !figure.is_empty()).collect())
-}
-
-fn class(highlight: Highlight) -> &'static str {
-    match highlight {
-        Highlight::Plain => "plain",
-        Highlight::Good => "good",
-        Highlight::Bad => "bad",
-        Highlight::Notable => "notable",
+    let key = key::key(&Vec::from_iter(parts.iter().flat_map(|part| &part.charts)), &names);
+    let mut content = section("", [notices, tiles, key]);
+    for Part { heading, charts, cards } in parts {
+        content += &section(heading, charts.iter().map(figure).chain(cards));
     }
+    let setup = [context::workload, context::setup];
+    Ok(content + &section("What was measured", setup.map(|table| facts(&table(named), ""))))
 }
 
-fn notice(highlight: Highlight, sentences: &[String]) -> String {
-    let paragraphs: String =
-        sentences.iter().map(|sentence| format!("<p>{}</p>", escape(sentence))).collect();
-    if sentences.is_empty() {
-        paragraphs
-    } else {
-        format!("<aside class=\"{}\">{paragraphs}</aside>\n", class(highlight))
+fn of_runs(runs: &[Named<Run>], names: &[&str], figures: String) -> Result<(String, Vec<Part>)> {
+    let mut over_time = plots::heat::maps(runs)?;
+    over_time.extend(plots::timeline::latency(runs));
+    over_time.extend(plots::timeline::throughput(runs));
+    over_time.push(plots::timeline::lag(runs));
+    let mut tail = plots::tail::slow_records(runs);
+    tail.extend(plots::tail::stages(runs));
+    let all: Vec<_> = runs.iter().map(|run| run.result).collect();
+    let mut records = vec![facts(&tables::records(&all, names), "")];
+    if let [run] = all[..] {
+        records.push(small_table(&tables::rebalances(run, MAX_REBALANCE_ROWS)));
     }
+    let parts = vec![
+        Part {
+            heading: "Figures",
+            charts: plots::percentiles::charts(runs)?,
+            cards: vec![figures],
+        },
+        Part { heading: "Over time", charts: over_time, cards: Vec::new() },
+        Part { heading: "Where the tail came from", charts: tail, cards: Vec::new() },
+        Part {
+            heading: "What the broker used",
+            charts: plots::usage::charts(runs),
+            cards: Vec::new(),
+        },
+        Part { heading: "What became of the records", charts: Vec::new(), cards: records },
+    ];
+    Ok((tiles::of_runs(runs), parts))
 }
 
-/// The few figures that a reader wants first.
-fn tiles(run: &Run) -> String {
-    let tile = |name: &str, value: String, detail: String| {
-        format!("<div><span>{name}</span><b>{value}</b><span>{detail}</span></div>")
-    };
-    let rate = |name, records: f64, bytes| {
-        tile(
-            name,
-            format!("{}/s", units::count(records.round() as u64)),
-            format!("{}/s", units::size(bytes)),
-        )
-    };
-    let latency = |name, latency: &Latency| {
-        let [p50, p99, p999] =
-            [latency.p50_us, latency.p99_us, latency.p999_us].map(units::microseconds);
-        if latency.count == 0 {
-            String::new()
-        } else {
-            tile(name, p99, format!("p50 {p50} · p99.9 {p999}"))
-        }
-    };
-    let throughput = run.throughput;
-    let mut tiles = rate(
-        "Produced",
-        throughput.produced_records_per_second,
-        throughput.produced_bytes_per_second,
-    );
-    if !run.subscriptions.is_empty() {
-        tiles += &rate(
-            "Consumed",
-            throughput.consumed_records_per_second,
-            throughput.consumed_bytes_per_second,
-        );
-    }
-    tiles += &(latency("Ack p99", &run.latency.ack)
-        + &latency("End-to-end p99", &run.latency.end_to_end));
-    format!("<div class=\"tiles\">{tiles}</div>\n")
+fn of_sweeps(sweeps: &[Named<Sweep>], figures: String) -> (String, Vec<Part>) {
+    let searches =
+        sweeps.iter().filter_map(|it| Some((it.name("Highest rate"), it.result.target.as_ref()?)));
+    let charts = plots::sweep::charts(sweeps);
+    (tiles::of_searches(searches), vec![Part { heading: "Figures", charts, cards: vec![figures] }])
 }
 
-/// One tile for each run, in its colour on the charts.
-fn comparison_tiles(names: &[&str], runs: &[&Run]) -> String {
-    let tile = |(place, (name, run)): (usize, (&&str, &&Run))| {
-        let latency = run.headline_latency();
-        let [p50, p99] = [latency.p50_us, latency.p99_us].map(units::microseconds);
-        let kind = if run.subscriptions.is_empty() { "ack" } else { "end to end" };
-        let rate = units::count(run.throughput.produced_records_per_second.round() as u64);
-        format!(
-            "<div class=\"result c{}\"><h2>{}</h2><b>p99 {p99}</b><span>{kind} · p50 {p50} · {rate} records/s</span></div>",
-            place % chart::COLOURS,
-            escape(name)
-        )
-    };
-    format!(
-        "<div class=\"tiles\">{}</div>\n",
-        names.iter().zip(runs).enumerate().map(tile).collect::<String>()
-    )
-}
-
-fn table(table: &Table, classes: &str) -> String {
-    if table.rows.is_empty() {
-        return String::new();
-    }
-    format!(
-        "<section class=\"{classes}\">{}</section>\n",
-        grid(&table.header, &Vec::from_iter(&table.rows))
-    )
-}
-
-fn grid(header: &[String], rows: &[&Vec<Cell>]) -> String {
-    let header: String = header.iter().map(|text| format!("<th>{}</th>", escape(text))).collect();
-    let row = |row: &&Vec<Cell>| {
-        format!("<tr>{}</tr>\n", row.iter().map(|cell| element("td", cell)).collect::<String>())
-    };
-    format!(
-        "<table><thead><tr>{header}</tr></thead><tbody>{}</tbody></table>",
-        rows.iter().map(row).collect::<String>()
-    )
-}
-
-fn element(tag: &str, cell: &Cell) -> String {
-    format!("<{tag} class=\"{}\">{}</{tag}>", class(cell.highlight), escape(&cell.text))
-}
-
-/// Values that all columns share are listed once, compactly, so that the differences stand out.
-fn facts(table: &Table) -> String {
-    let is_shared = |row: &&Vec<Cell>| row[1..].iter().all(|cell| cell.text == row[1].text);
-    let (shared, differing): (Vec<_>, Vec<_>) = table.rows.iter().partition(is_shared);
-    let list: String = shared
-        .iter()
-        .map(|row| format!("<div>{}{}</div>", element("dt", &row[0]), element("dd", &row[1])))
-        .collect();
-    let head = match (differing.is_empty(), shared.is_empty()) {
-        (true, true) => return String::new(),
-        (true, false) => format!("<h2>{}</h2>", escape(&table.header[0])),
-        (false, _) => grid(&table.header, &differing),
-    };
-    format!("<section class=\"wide facts\">{head}<dl>{list}</dl></section>\n")
+fn of_lookups(lookups: &[Named<Lookup>], figures: String) -> (String, Vec<Part>) {
+    let charts = plots::lookup::charts(lookups);
+    (String::new(), vec![Part { heading: "Figures", charts, cards: vec![figures] }])
 }
