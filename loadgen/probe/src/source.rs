@@ -135,12 +135,16 @@ impl Reading {
         Duration::try_from_secs_f64(self.cpu_seconds?).ok()
     }
 
+    /// Ringlog leaves its shards' series out of a page while one of them is stuck.
+    pub fn lacks_stages_of(&self, earlier: &Self) -> bool {
+        self.stages.has_fallen_since(&earlier.stages) && !self.follows_restart(earlier)
+    }
+
     /// Whether the node has started again since `earlier`.
     pub fn follows_restart(&self, earlier: &Self) -> bool {
         // Some exporters work the time out afresh for each scrape, and it wavers.
         let starts = self.started_at_unix_seconds.zip(earlier.started_at_unix_seconds);
         starts.is_some_and(|(now, then)| (now - then).abs() > 1.0)
             || self.cpu_seconds.zip(earlier.cpu_seconds).is_some_and(|(now, then)| now < then)
-            || self.stages.has_fallen_since(&earlier.stages)
     }
 }

@@ -33,7 +33,7 @@ impl Stages {
         Self(cumulative.map(own_counts))
     }
 
-    /// Whether any count has fallen since `earlier`, which takes a restart.
+    /// Whether any count has fallen since `earlier`.
     pub fn has_fallen_since(&self, earlier: &Self) -> bool {
         let total = |buckets: &[(u64, u64)]| buckets.iter().map(|it| it.1).sum::<u64>();
         self.0.iter().zip(&earlier.0).any(|(now, then)| total(now) < total(then))

@@ -110,7 +110,12 @@ fn sample(
     loop {
         let woken = marks.recv_timeout(due.saturating_duration_since(Instant::now()));
         let began = Instant::now();
-        match source.read() {
+        let reading = source.read().and_then(|reading| {
+            let is_partial = reading.lacks_stages_of(history.latest());
+            ensure!(!is_partial, "the metrics at {source} lack stages, as when a shard is stuck");
+            Ok(reading)
+        });
+        match reading {
             Ok(reading) => {
                 history.push(reading, woken.is_ok());
                 cpu_ns.store(latest_cpu_ns(&history), Ordering::Relaxed);

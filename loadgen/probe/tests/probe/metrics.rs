@@ -174,14 +174,18 @@ fn a_restart_leaves_no_totals_even_if_every_counter_has_caught_up() {
 }
 
 #[test]
-fn silence_in_the_middle_of_a_run_is_reported_and_spoils_no_total() {
-    let run = Run::start();
-    let start = run.reach(10);
-    run.show(String::new(), None);
-    let end = run.reach(15);
-    let (usage, warnings) = run.finish(start, end);
-    assert_near(usage.cpu_seconds.unwrap(), 10.0);
-    assert_says(&warnings, "hung up");
+fn silence_or_half_a_page_in_the_middle_of_a_run_is_reported_and_spoils_no_total() {
+    let half = Run::page(100, 12).split("ringlog_").next().unwrap().to_owned();
+    for (page, phrase) in [(String::new(), "hung up"), (half, "a shard is stuck")] {
+        let run = Run::start();
+        let start = run.reach(10);
+        run.show(page, None);
+        let end = run.reach(15);
+        let (usage, warnings) = run.finish(start, end);
+        assert_near(usage.cpu_seconds.unwrap(), 10.0);
+        assert_eq!(usage.stages[0].latency.count, 1_000);
+        assert_says(&warnings, phrase);
+    }
 }
 
 #[test]
