@@ -1,6 +1,6 @@
 //! Decides when consumers stop for a backlog, when they resume, and when it is drained.
 
-use super::shared::nanoseconds;
+use crate::clock::nanoseconds;
 use ringlog_loadgen_model::result::Backlog;
 use ringlog_loadgen_model::workload::Workload;
 
@@ -20,7 +20,7 @@ pub struct BacklogPlan {
     pub outcome: Option<Backlog>,
     wanted_records: u64,
     drained_records: u64,
-    warmup_ns: u64,
+    paused_ns: u64,
     resumed_ns: u64,
     /// The lowest lag since the consumers resumed, and when it was reached.
     lowest: (u64, u64),
@@ -37,22 +37,22 @@ impl BacklogPlan {
             outcome: None,
             wanted_records,
             drained_records: caught_up.max(may_remain) as u64,
-            warmup_ns: nanoseconds(workload.warmup),
+            paused_ns: 0,
             resumed_ns: 0,
             lowest: (u64::MAX, 0),
             drain_timeout_ns: nanoseconds(workload.drain_timeout),
         }
     }
 
-    /// `lag` is that of the subscription furthest behind.
+    /// Follows the run from the end of its warm-up. `lag` is that of the subscription furthest behind.
     pub fn advance(&mut self, now_ns: u64, lag: u64) {
         let seconds_since = |time_ns| (now_ns - time_ns) as f64 / 1e9;
         match (self.stage, &mut self.outcome) {
-            (Stage::WarmingUp, _) if now_ns >= self.warmup_ns => self.stage = Stage::Building,
+            (Stage::WarmingUp, _) => (self.stage, self.paused_ns) = (Stage::Building, now_ns),
             (Stage::Building, _) if lag >= self.wanted_records => {
                 self.outcome = Some(Backlog {
                     records: lag,
-                    build_seconds: seconds_since(self.warmup_ns),
+                    build_seconds: seconds_since(self.paused_ns),
                     drain_seconds: None,
                 });
                 (self.stage, self.resumed_ns) = (Stage::Draining, now_ns);
@@ -81,7 +81,6 @@ mod tests {
         let workload = Workload {
             backlog: 1_000 * 1024,
             rate: Some(100),
-            warmup: Duration::ZERO,
             drain_timeout: Duration::from_secs(2),
             ..Workload::default()
         };

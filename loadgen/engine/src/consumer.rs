@@ -14,13 +14,15 @@ use ringlog_client::{
 
 use super::meter::Timing;
 use super::rebalances::RebalanceTracker;
-use super::shared::{Phase, Shared, TICK, lock, nanoseconds};
+use super::shared::{Phase, Shared, lock};
 use super::topics::group_id;
 use super::worker::Worker;
 use crate::check::Cursor;
+use crate::clock::{TICK, nanoseconds};
 use crate::records::{
     DELIBERATE_ABORT, STAMP_BYTES, STAMP_HEADER, Stamp, StampCheck, TRANSACTION_HEADER,
 };
+use crate::slowest::Place;
 use ringlog_loadgen_model::result::Cause;
 
 /// How soon an idle consumer notices that the run is over.
@@ -30,19 +32,33 @@ const POLL_TIMEOUT: Duration = Duration::from_millis(100);
 #[derive(Clone, Copy)]
 pub struct ConsumerId {
     pub subscription: usize,
-    pub topic: usize,
+    pub set: usize,
     /// The consumer that churn adds comes after the regular consumers.
     pub number: u32,
 }
 
 impl ConsumerId {
-    /// Its group's number among its topic's groups.
+    /// Its group's number among its set's groups.
     fn group(self, shared: &Shared) -> Option<usize> {
         self.subscription.checked_sub(shared.workload.assigned_subscriptions() as usize)
     }
 
     fn tracker(self, shared: &Shared) -> Option<MutexGuard<'_, RebalanceTracker>> {
-        Some(lock(&shared.groups[self.group(shared)? * shared.topics.len() + self.topic]))
+        Some(lock(&shared.groups[self.group(shared)? * shared.sets.len() + self.set]))
+    }
+
+    fn slot(self, shared: &Shared, partition: &TopicPartition) -> Option<usize> {
+        shared.slot(self.set, partition.topic(), partition.partition())
+    }
+
+    /// Where to read a partition from, if the run has read nothing of it. After that, where to
+    /// resume is the group's business, and is under test.
+    fn start(self, shared: &Shared, partition: &TopicPartition) -> Option<Position> {
+        let check = &shared.checks(self.subscription, self.set)[self.slot(shared, partition)?];
+        match shared.workload.only_consumes() && shared.phase() == Phase::Connecting {
+            true => Some(Position::End),
+            false => lock(check).unread_start().map(Position::Offset),
+        }
     }
 }
 
@@ -50,12 +66,16 @@ struct ConsumerTask {
     worker: Rc<Worker>,
     id: ConsumerId,
     consumer: Consumer,
-    cursors: Rc<RefCell<HashMap<i32, Cursor>>>,
+    /// By slot.
+    cursors: Rc<RefCell<HashMap<usize, Cursor>>>,
 }
 
 /// Reads until the run is finished.
 pub async fn run(worker: Rc<Worker>, id: ConsumerId) {
-    if let Some(task) = worker.connected(ConsumerTask::connect(&worker, id).await) {
+    if let Some(mut task) = worker.connected(ConsumerTask::connect(&worker, id).await) {
+        if worker.shared.workload.only_consumes() {
+            task.await_start().await;
+        }
         task.read_until(|| false).await;
     }
 }
@@ -88,12 +108,10 @@ pub async fn churn(worker: Rc<Worker>, id: ConsumerId) {
 impl ConsumerTask {
     async fn connect(worker: &Rc<Worker>, id: ConsumerId) -> Result<Self> {
         let shared = &worker.shared;
-        let topic = shared.topics[id.topic].as_str();
-        let checks = shared.checks(id.subscription, id.topic);
         let cursors = Rc::new(RefCell::new(HashMap::new()));
         let mut config = shared.configs.consumer.clone();
         if let Some(group) = id.group(shared) {
-            config.set("group.id", &group_id(shared.run, group, id.topic))?;
+            config.set("group.id", &group_id(shared.run, group, id.set))?;
         }
         let mut consumer = Consumer::connect(config).await?;
         if id.group(shared).is_some() {
@@ -101,28 +119,49 @@ impl ConsumerTask {
             consumer.on_rebalance(move |rebalance: &mut Rebalance<'_>| {
                 on_rebalance(&worker.shared, id, &mut cursors.borrow_mut(), rebalance);
             });
-            consumer.subscribe([topic])?;
+            consumer.subscribe(&shared.topics[shared.sets[id.set].clone()])?;
         } else {
-            let numbers =
-                (id.number..shared.workload.partitions).step_by(shared.workload.consumers as usize);
-            let partitions: Vec<_> =
-                numbers.clone().map(|number| TopicPartition::new(topic, number as i32)).collect();
-            consumer.assign(partitions.clone())?;
-            for (number, partition) in numbers.zip(&partitions) {
-                consumer.seek(
-                    partition,
-                    Position::Offset(lock(&checks[number as usize]).next_offset()),
-                )?;
+            let slots = id.number as usize..shared.slots(id.set);
+            let places = slots.step_by(shared.workload.consumers as usize);
+            consumer.assign(places.map(|slot| {
+                let Place { topic, partition } = shared.place(id.set, slot);
+                TopicPartition::new(&shared.topics[topic], partition)
+            }))?;
+        }
+        let mut task = Self { worker: Rc::clone(worker), id, consumer, cursors };
+        task.seek_start();
+        Ok(task)
+    }
+
+    fn seek_start(&mut self) {
+        for partition in self.consumer.assignment() {
+            if let Some(start) = self.id.start(&self.worker.shared, &partition) {
+                self.consumer.seek(&partition, start).expect("it is assigned");
             }
         }
-        Ok(Self { worker: Rc::clone(worker), id, consumer, cursors })
+    }
+
+    /// Where the records are there already, it stays at their end until the run begins. It must poll
+    /// meanwhile, to join its group.
+    async fn await_start(&mut self) {
+        while self.worker.shared.phase() == Phase::Connecting {
+            if let Err(error) = self.consumer.poll(TICK).await {
+                self.worker.note_read_error(&error);
+                ringlog_runtime::sleep(TICK).await;
+            }
+        }
+        let (origin, _) = self.worker.shared.origin().expect("the run has begun");
+        ringlog_runtime::sleep_until(origin).await;
+        self.seek_start();
     }
 
     async fn read_until(mut self, must_leave: impl Fn() -> bool) {
         let worker = Rc::clone(&self.worker);
         let shared = &worker.shared;
         while shared.phase() != Phase::Finished && !must_leave() {
-            if shared.consumers_paused.load(Ordering::Relaxed) {
+            let has_read_enough =
+                shared.workload.only_consumes() && shared.now_ns() >= shared.end_ns();
+            if has_read_enough || shared.consumers_paused.load(Ordering::Relaxed) {
                 ringlog_runtime::sleep(TICK).await;
                 continue;
             }
@@ -140,17 +179,22 @@ impl ConsumerTask {
     }
 
     fn process(&self, records: &Records) {
-        let shared = &self.worker.shared;
-        let checks = shared.checks(self.id.subscription, self.id.topic);
+        let (shared, ConsumerId { subscription, set, .. }) = (&self.worker.shared, self.id);
+        let checks = shared.checks(subscription, set);
+        let is_timed = !shared.workload.only_consumes();
         let mut meter = self.worker.meter_now();
         let mut cursors = self.cursors.borrow_mut();
-        let transactions = shared.transaction_check(self.id.subscription, self.id.topic);
-        let mut transactions = transactions.map(lock);
+        let mut transactions = shared.transaction_check(subscription, set).map(lock);
         let mut records = records.into_iter().peekable();
-        while let Some(partition) = records.peek().map(Record::partition) {
-            let mut check = checks.get(partition as usize).map(lock);
-            let cursor = cursors.entry(partition).or_default();
-            while let Some(record) = records.next_if(|record| record.partition() == partition) {
+        while let Some(partition) = records.peek().map(Record::topic_partition) {
+            let same = |record: &Record<'_>| std::ptr::eq(record.topic_partition(), partition);
+            let Some(slot) = self.id.slot(shared, partition) else {
+                records.next();
+                continue;
+            };
+            let (mut check, cursor) = (lock(&checks[slot]), cursors.entry(slot).or_default());
+            let mut oldest: Option<Timing> = None;
+            while let Some(record) = records.next_if(same) {
                 let transaction = transactions.as_ref().and_then(|_| transaction_of(&record));
                 let stamp_check = match read(shared, &record) {
                     StampCheck::Intact(_) if transaction == Some(DELIBERATE_ABORT) => {
@@ -158,27 +202,33 @@ impl ConsumerTask {
                     }
                     stamp_check => stamp_check,
                 };
-                let first_delivery = check
-                    .as_mut()
-                    .and_then(|check| check.observe(cursor, record.offset(), stamp_check));
-                if let Some(Stamp { producer, due_ns, sent_ns, .. }) = first_delivery {
-                    if let Some((check, number)) = transactions.as_mut().zip(transaction) {
-                        check.observe(producer, u64::from_be_bytes(number));
+                let is_new = record.offset() >= check.next_offset();
+                let bytes =
+                    record.key().map_or(0, <[u8]>::len) + record.value().map_or(0, <[u8]>::len);
+                match check.observe(cursor, record.offset(), stamp_check) {
+                    _ if !is_timed && is_new => meter.read(subscription, 1, bytes as u64),
+                    Some(Stamp { producer, due_ns, sent_ns, .. }) => {
+                        if let Some((check, number)) = transactions.as_mut().zip(transaction) {
+                            check.observe(producer, u64::from_be_bytes(number));
+                        }
+                        let timing =
+                            Timing { due_ns, sent_ns, bytes: bytes as u32, own_delay_us: 0 };
+                        meter.delivered(subscription, timing);
+                        oldest = oldest.filter(|oldest| oldest.due_ns <= due_ns).or(Some(timing));
                     }
-                    let bytes =
-                        record.key().map_or(0, <[u8]>::len) + record.value().map_or(0, <[u8]>::len);
-                    meter.delivered(
-                        self.id.subscription,
-                        Timing { due_ns, sent_ns, bytes: bytes as u32 },
-                    );
+                    None => {}
                 }
             }
+            if let Some(oldest) = oldest {
+                meter.delivered_together(shared.place(set, slot), oldest);
+            }
         }
-        if transactions.is_some() {
+        // Markers and aborted records move a position without being delivered.
+        if transactions.is_some() || !is_timed {
             for (partition, position) in self.consumer.positions() {
-                checks
-                    .get(partition.partition() as usize)
-                    .inspect(|check| lock(check).pass(position));
+                self.id
+                    .slot(shared, &partition)
+                    .inspect(|slot| lock(&checks[*slot]).pass(position));
             }
         }
     }
@@ -207,25 +257,24 @@ fn read(shared: &Shared, record: &Record<'_>) -> StampCheck {
 fn on_rebalance(
     shared: &Shared,
     id: ConsumerId,
-    cursors: &mut HashMap<i32, Cursor>,
+    cursors: &mut HashMap<usize, Cursor>,
     rebalance: &mut Rebalance<'_>,
 ) {
-    let partitions: Vec<i32> =
-        rebalance.partitions().iter().map(|partition| partition.partition()).collect();
+    let slots: Vec<_> =
+        rebalance.partitions().iter().filter_map(|it| id.slot(shared, it)).collect();
     let is_gain = rebalance.kind() == RebalanceKind::Assigned;
-    for partition in rebalance.partitions().iter().filter(|_| is_gain) {
-        cursors.remove(&partition.partition());
-        // A topic that existed may hold any amount from before. Once the run has read from a
-        // partition, though, where to resume is the group's business, and is under test.
-        let check = shared.checks(id.subscription, id.topic).get(partition.partition() as usize);
-        if let Some(offset) = check.and_then(|check| lock(check).unread_start()) {
-            rebalance.seek(partition, Position::Offset(offset)).expect("it was just assigned");
+    if is_gain {
+        slots.iter().for_each(|slot| _ = cursors.remove(slot));
+        for partition in rebalance.partitions() {
+            if let Some(start) = id.start(shared, partition) {
+                rebalance.seek(partition, start).expect("it was just assigned");
+            }
         }
     }
     if let Some(mut tracker) = id.tracker(shared).filter(|_| shared.phase() != Phase::Finished) {
         match is_gain {
-            true => tracker.assigned(id.number, &partitions, shared.now_ns()),
-            false => tracker.revoked(id.number, &partitions, shared.now_ns()),
+            true => tracker.assigned(id.number, &slots, shared.now_ns()),
+            false => tracker.revoked(id.number, &slots, shared.now_ns()),
         }
     }
 }

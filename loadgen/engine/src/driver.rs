@@ -1,7 +1,7 @@
 //! Takes a run through its stages: connecting, load, and the wait for what is still under way.
 
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, bail, ensure};
 use ringlog_format::units;
@@ -9,15 +9,27 @@ use ringlog_format::units;
 use super::backlog::{BacklogPlan, Stage};
 use super::meter::Counts;
 use super::progress::Progress;
-use super::shared::{Phase, Shared, TICK, lock, nanoseconds};
+use super::shared::{Shared, lock};
 use super::target::Target;
 use super::topics::Topics;
 use crate::check::LogBounds;
+use crate::clock::{TICK, nanoseconds};
 use crate::interrupt;
+use crate::refusal;
+use crate::remote::Uplink;
+use crate::space::{self, SpaceWatch};
+use crate::warm_up::WarmUp;
 use ringlog_loadgen_model::result::Backlog;
+use ringlog_loadgen_probe::Monitor;
 
 /// Kafka's first group has to wait for its offsets topic, and then for a few rebalances.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(90);
+/// Clients that take longer than this may have been turned away.
+const SLOW_CONNECT: Duration = Duration::from_millis(500);
+/// By then every client has tried to reach its partitions' leaders.
+const FIRST_SENDS_NS: u64 = 300_000_000;
+/// How closely a run's end is followed when it comes with the last record.
+const SHORT_TICK: Duration = Duration::from_millis(2);
 /// After Ctrl-C, records under way get this long.
 const INTERRUPTED_DRAIN: Duration = Duration::from_secs(2);
 /// A record may reach the end of its log this long after an acknowledgement of `acks` 0 or 1.
@@ -27,6 +39,8 @@ const SETTLING_TIME: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct DriverReport {
     pub interrupted: bool,
+    /// Whether nothing was getting through when the measured time ended.
+    pub has_stalled: bool,
     pub backlog: Option<Backlog>,
     /// By topic, then partition; unset if the broker did not tell.
     pub bounds: Option<Vec<LogBounds>>,
@@ -35,6 +49,8 @@ pub struct DriverReport {
 
 struct Driver<'a, F> {
     shared: &'a Shared,
+    target: &'a Target,
+    uplink: Option<&'a Uplink>,
     has_dead_worker: F,
     progress: Progress,
     counts: Counts,
@@ -46,10 +62,14 @@ pub async fn drive(
     shared: &Shared,
     topics: &Topics<'_>,
     target: &Target,
+    uplink: Option<&Uplink>,
+    monitor: Option<&Monitor>,
     has_dead_worker: impl Fn() -> bool,
 ) -> Result<DriverReport> {
     let mut driver = Driver {
         shared,
+        target,
+        uplink,
         has_dead_worker,
         progress: Progress::new(shared),
         counts: shared.counts(),
@@ -57,15 +77,23 @@ pub async fn drive(
         report: DriverReport::default(),
     };
     driver.await_clients().await?;
-    shared.enter(Phase::Running);
-    driver.load(target).await?;
-    driver.drain(topics).await?;
+    let (signalled, date) = driver.await_start().await?;
+    shared.begin(signalled, date);
+    driver.load(monitor).await?;
+    match shared.workload.only_consumes() {
+        true => driver.report.bounds = Some(shared.bounds.clone()),
+        false => driver.drain(topics).await?,
+    }
     Ok(driver.report)
 }
 
 impl<F: Fn() -> bool> Driver<'_, F> {
     async fn tick(&mut self) -> Result<()> {
-        ringlog_runtime::sleep(TICK).await;
+        self.wait(TICK).await
+    }
+
+    async fn wait(&mut self, time: Duration) -> Result<()> {
+        ringlog_runtime::sleep(time).await;
         ensure!(!(self.has_dead_worker)(), "a generator thread has stopped");
         let counts = self.shared.counts();
         if (counts.acknowledged, &counts.consumed)
@@ -78,16 +106,30 @@ impl<F: Fn() -> bool> Driver<'_, F> {
     }
 
     fn is_stalled(&self) -> bool {
-        self.last_progress.elapsed() >= self.shared.workload.drain_timeout
+        let workload = &self.shared.workload;
+        let pause = workload.burst.map_or(Duration::ZERO, |burst| burst.period - burst.length);
+        self.last_progress.elapsed() >= workload.drain_timeout + pause
+    }
+
+    async fn fail_if_turned_away(&self) -> Result<()> {
+        match refusal::explain(self.target, self.shared.workload.clients()).await {
+            Some(cause) => bail!(cause),
+            None => Ok(()),
+        }
     }
 
     async fn await_clients(&mut self) -> Result<()> {
         let shared = self.shared;
+        let (start, mut next_probe) = (Instant::now(), SLOW_CONNECT);
         loop {
             self.tick().await?;
-            if let Some(error) =
-                shared.worker_statuses.iter().find_map(|status| lock(status).connect_error.take())
-            {
+            let error =
+                shared.worker_statuses.iter().find_map(|status| lock(status).connect_error.take());
+            if error.is_some() || start.elapsed() >= next_probe {
+                self.fail_if_turned_away().await?;
+                next_probe = 2 * start.elapsed();
+            }
+            if let Some(error) = error {
                 bail!("a client could not start: {error}");
             }
             let are_connected = shared
@@ -117,43 +159,94 @@ impl<F: Fn() -> bool> Driver<'_, F> {
         }
     }
 
-    async fn load(&mut self, target: &Target) -> Result<()> {
-        let shared = self.shared;
-        let planned_end_ns = shared.warmup_ns + nanoseconds(shared.workload.duration);
-        let mut backlog = BacklogPlan::new(&shared.workload);
+    /// A worker waits until all are ready.
+    async fn await_start(&mut self) -> Result<(Instant, SystemTime)> {
+        let Some(uplink) = self.uplink else {
+            return Ok((Instant::now(), SystemTime::now()));
+        };
+        uplink.report_ready();
+        loop {
+            if let Some(start) = uplink.start() {
+                self.last_progress = Instant::now();
+                return Ok(start);
+            }
+            ensure!(!interrupt::is_requested(), interrupt::Interrupted);
+            self.wait(SHORT_TICK).await?;
+        }
+    }
+
+    async fn load(&mut self, monitor: Option<&Monitor>) -> Result<()> {
+        let (shared, target) = (self.shared, self.target);
+        let workload = &shared.workload;
+        let (origin, _) = shared.origin().expect("the run has begun");
+        let ends_with_records = workload.count.is_some() || workload.only_consumes();
+        let space = match space::may_write_much(workload) && !workload.only_consumes() {
+            true => SpaceWatch::start(&target.broker, &target.bootstrap.connection()?),
+            false => SpaceWatch::default(),
+        };
+        let (mut backlog, mut warm_up) = (BacklogPlan::new(workload), WarmUp::new(shared));
+        let mut must_probe = !refusal::known_limits(target).is_empty();
+        let mut is_measuring = false;
+        ringlog_runtime::sleep_until(origin).await;
         while shared.now_ns() < shared.end_ns() {
-            backlog.advance(shared.now_ns(), self.counts.highest_lag());
+            if !is_measuring {
+                warm_up.advance(shared, target).await;
+                is_measuring = shared.now_ns() >= shared.warmup_ns();
+                monitor.filter(|_| is_measuring).inspect(|monitor| monitor.mark());
+            }
+            if is_measuring {
+                backlog.advance(shared.now_ns(), self.counts.highest_lag());
+            }
             shared.consumers_paused.store(backlog.stage == Stage::Building, Ordering::Relaxed);
             // Workers go by the end that they last saw, so it is never put in their past.
             let soon_ns = shared.now_ns() + nanoseconds(Duration::from_millis(1));
-            if backlog.stage == Stage::Over || self.is_stalled() {
-                shared.end_by(planned_end_ns.max(soon_ns));
+            if workload.backlog > 0 && (backlog.stage == Stage::Over || self.is_stalled()) {
+                shared.end_by(shared.planned_end_ns().max(soon_ns));
+            }
+            if ends_with_records && (self.is_stalled() || self.has_read_enough()) {
+                shared.end_by(soon_ns);
             }
             if interrupt::is_requested() {
                 self.report.interrupted = true;
                 shared.end_by(soon_ns);
             }
+            if let Some(shortage) = space.shortage().filter(|_| soon_ns < shared.end_ns()) {
+                ensure!(is_measuring, "the run was stopped in its warm-up, as {shortage}");
+                self.report.warnings.push(format!("The run was cut short, as {shortage}."));
+                shared.end_by(soon_ns);
+            }
             let stage = match backlog.stage {
-                _ if shared.now_ns() < shared.warmup_ns => "warm-up",
+                _ if !is_measuring => "warm-up",
                 Stage::Building => "backlog",
                 Stage::Draining => "catch-up",
                 _ => "measuring",
             };
-            if self.progress.show(shared, stage, &self.counts) && target.is_short_of_space() {
-                self.report.warnings.push(
-                    "The run was cut short, as the temporary broker's disk was nearly full."
-                        .to_owned(),
-                );
-                shared.end_by(soon_ns);
+            self.progress.show(shared, stage, &self.counts);
+            let edge_ns = if is_measuring { shared.end_ns() } else { shared.warmup_ns() };
+            let until_edge = Duration::from_nanos(edge_ns.saturating_sub(shared.now_ns()));
+            self.wait(until_edge.min(if ends_with_records { SHORT_TICK } else { TICK })).await?;
+            if must_probe && shared.now_ns() >= FIRST_SENDS_NS {
+                must_probe = false;
+                self.fail_if_turned_away().await?;
             }
-            self.tick().await?;
             if self.counts.acknowledged == 0 && self.counts.failed > 0 {
                 self.fail_if_nothing_is_acknowledged().await?;
             }
         }
+        monitor.inspect(|monitor| monitor.mark());
         shared.consumers_paused.store(false, Ordering::Relaxed);
         self.report.backlog = backlog.outcome;
+        self.report.warnings.extend(warm_up.warning);
+        self.report.has_stalled = self.is_stalled();
         Ok(())
+    }
+
+    /// Whether a run that only consumes has read its count, or all that was there.
+    fn has_read_enough(&self) -> bool {
+        let workload = &self.shared.workload;
+        let has_count = |count| self.counts.consumed.iter().all(|consumed| *consumed >= count);
+        workload.only_consumes()
+            && (workload.count.is_some_and(has_count) || self.has_reached(&self.shared.bounds))
     }
 
     /// The first answers were all failures. Unless some record gets through soon, none ever will.
@@ -204,19 +297,17 @@ impl<F: Fn() -> bool> Driver<'_, F> {
             }
             if must_give_up
                 || is_all_read && is_quiet
-                || (is_all_read || is_quiet) && self.has_reached_the_ends()
+                || (is_all_read || is_quiet)
+                    && self.report.bounds.as_ref().is_some_and(|it| self.has_reached(it))
             {
                 return Ok(());
             }
         }
     }
 
-    fn has_reached_the_ends(&self) -> bool {
-        let Some(bounds) = &self.report.bounds else { return false };
+    fn has_reached(&self, bounds: &[LogBounds]) -> bool {
         (0..self.shared.workload.subscriptions() as usize).all(|subscription| {
-            let checks = (0..self.shared.topics.len())
-                .flat_map(|topic| self.shared.checks(subscription, topic));
-            checks.zip(bounds).all(|(check, log)| {
+            self.shared.all_checks(subscription).iter().zip(bounds).all(|(check, log)| {
                 lock(check).next_offset().max(log.start_offset) >= log.end_offset
             })
         })

@@ -1,8 +1,6 @@
 //! Ctrl-C and SIGTERM ask for an early but orderly end: report what was measured, then clean up.
 //! That waits for the broker, so asking a second time ends the process at once.
 
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -17,7 +15,6 @@ pub const EXIT_STATUS: u8 = 130;
 const ECHO_TIME: Duration = Duration::from_millis(200);
 
 static IS_REQUESTED: AtomicBool = AtomicBool::new(false);
-static TEMPORARY_DIRECTORY: OnceLock<PathBuf> = OnceLock::new();
 
 /// The error of work that was interrupted before it had anything to report.
 #[derive(Debug, thiserror::Error)]
@@ -30,29 +27,19 @@ pub fn listen() -> Result<()> {
     signals.thread_block()?;
     std::thread::spawn(move || -> nix::Result<()> {
         signals.wait()?;
-        IS_REQUESTED.store(true, Ordering::Relaxed);
+        request();
         let first = Instant::now();
         console::eprint_line("");
         console::eprint_line("Finishing early. Press Ctrl-C again to quit without a result.");
         while signals.wait().map(|_| first.elapsed())? < ECHO_TIME {}
-        quit()
+        console::eprint_line("Quit. Topics that this run created may be left on the broker.");
+        std::process::exit(EXIT_STATUS.into())
     });
     Ok(())
 }
 
-/// Names a directory that must not outlive the process, even if no destructor gets to run.
-pub fn remove_on_quitting(directory: &Path) {
-    TEMPORARY_DIRECTORY.get_or_init(|| directory.to_owned());
-}
-
-fn quit() -> ! {
-    match TEMPORARY_DIRECTORY.get() {
-        Some(directory) => drop(std::fs::remove_dir_all(directory)),
-        None => {
-            console::eprint_line("Quit. Topics that this run created may be left on the broker.")
-        }
-    }
-    std::process::exit(EXIT_STATUS.into())
+pub fn request() {
+    IS_REQUESTED.store(true, Ordering::Relaxed);
 }
 
 pub fn is_requested() -> bool {

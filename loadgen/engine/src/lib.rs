@@ -5,9 +5,11 @@
 mod backlog;
 pub mod bootstrap;
 mod check;
+mod clock;
 mod consumer;
 mod driver;
 pub mod interrupt;
+mod local;
 pub mod lookup;
 mod meter;
 mod outcome;
@@ -16,28 +18,33 @@ mod producer;
 mod progress;
 mod rebalances;
 mod records;
+mod refusal;
+pub mod remote;
+pub mod rounds;
+mod run;
+mod schedule;
 pub mod search;
+pub mod settling;
 mod shared;
+mod slowest;
+pub mod space;
+pub mod sweep;
 pub mod target;
-mod temporary;
 mod topics;
+mod warm_up;
 mod warnings;
 mod worker;
 mod worker_loop;
 
-use std::sync::Arc;
-
-use anyhow::{Context, Result, anyhow};
-use ringlog_runtime::Executor;
-
-use bootstrap::Bootstrap;
-use shared::{ClientConfigs, Phase, Shared};
-use target::Target;
-use topics::Topics;
-
-use crate::records::{Payloads, RunId};
+use anyhow::Result;
 use ringlog_loadgen_model::result::Run;
 use ringlog_loadgen_model::workload::Workload;
+
+use bootstrap::Bootstrap;
+use records::Payloads;
+pub use run::serve_coordinator;
+use shared::ClientConfigs;
+use target::Target;
 
 /// Finds what is wrong with a workload without asking a broker.
 pub fn validate(workload: &Workload) -> Result<()> {
@@ -49,47 +56,8 @@ pub fn validate(workload: &Workload) -> Result<()> {
 
 /// Runs `workload` to its end or to an interruption, and removes what it created on the broker.
 pub async fn run(target: &Target, workload: &Workload) -> Result<Run> {
-    match workload.seeks_rate {
+    match workload.seeks_rate && workload.rate.is_none() {
         true => search::run_sustainably(target, workload).await,
-        false => run_once(target, workload).await,
+        false => run::run_once(target, workload).await,
     }
-}
-
-async fn run_once(target: &Target, workload: &Workload) -> Result<Run> {
-    let mut topics = Topics::new(target, RunId(fastrand::u32(..)));
-    let outcome = run_on(&mut topics, target, workload.clone()).await;
-    topics.remove().await;
-    outcome
-}
-
-async fn run_on(topics: &mut Topics<'_>, target: &Target, mut workload: Workload) -> Result<Run> {
-    let payloads = Payloads::new(&workload)?;
-    workload.record_size = payloads.sizes();
-    topics.create(&mut workload).await?;
-    workload.validate()?;
-    let threads = workload.threads.map_or(target.generator_cpus.len(), |threads| threads as usize);
-    workload.threads = Some(threads.min(workload.clients() as usize) as u32);
-
-    let shared = Arc::new(Shared::new(&target.bootstrap, workload, payloads, topics).await?);
-    let mut workers = Vec::new();
-    let driver_report = async {
-        for index in 0..shared.worker_statuses.len() {
-            let shared = Arc::clone(&shared);
-            let worker = Executor::spawn("loadgen", target.cpu_for_thread(index), move || {
-                worker_loop::run(shared, index)
-            });
-            workers.push(worker.context("cannot start a generator thread")?);
-        }
-        driver::drive(&shared, topics, target, || workers.iter().any(Executor::is_finished)).await
-    };
-    let driver_report = driver_report.await;
-    shared.enter(Phase::Finished);
-    let joined =
-        ringlog_runtime::unblock(|| workers.into_iter().map(Executor::join).collect::<Vec<_>>())
-            .await;
-    let reports = joined
-        .into_iter()
-        .collect::<Result<_, _>>()
-        .map_err(|_| anyhow!("a generator thread panicked"))?;
-    Ok(outcome::assemble(&shared, driver_report?, reports))
 }

@@ -11,7 +11,8 @@ use ringlog_protocol::batch::{BatchBuilder, HEADER_BYTES, Scratch, batches};
 use ringlog_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic};
 use ringlog_protocol::{Offset, Records};
 
-use super::shared::nanoseconds;
+use super::clock::nanoseconds;
+use super::space::SpaceWatch;
 use super::target::Target;
 use super::topics::Topics;
 use crate::interrupt;
@@ -66,11 +67,14 @@ async fn grow_and_measure(target: &Target, topic: &str, plan: &Plan) -> Result<L
     let stored_bytes =
         HEADER_BYTES + BatchBuilder::new().record_size_bytes(0, None, Some(&value), []);
 
+    let space = SpaceWatch::start(&target.broker, &target.bootstrap.connection()?);
     let mut records = 0;
     for &log_bytes in &plan.log_sizes {
         let wanted = (log_bytes / stored_bytes as u64).max(1);
         while records < wanted && !interrupt::is_requested() {
-            ensure!(!target.is_short_of_space(), "the temporary broker's disk is nearly full");
+            if let Some(shortage) = space.shortage() {
+                bail!("the log cannot grow, as {shortage}");
+            }
             let piece = records..wanted.min(records + RECORDS_PER_FLUSH);
             records = piece.end;
             for offset in piece {

@@ -6,8 +6,12 @@ use std::ops::Range;
 
 use hdrhistogram::serialization::{Deserializer, Serializer, V2Serializer};
 
+use crate::slowest::{Place, Slow, Slowest};
 use ringlog_loadgen_model::result::{Histogram, Latencies, Sends, new_histogram};
 use ringlog_loadgen_model::workload::Workload;
+
+/// A tick that is later than this was held up.
+const LATE_TICK_NS: u64 = 1_000_000;
 
 /// Running totals, warm-up included.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,6 +20,9 @@ pub struct Counts {
     pub failed: u64,
     /// First deliveries, for each subscription.
     pub consumed: Vec<u64>,
+    /// How many batches were timed, and the sum of the logarithms of their latencies.
+    pub timed: u64,
+    pub log_latency: f64,
 }
 
 impl Counts {
@@ -26,6 +33,8 @@ impl Counts {
     pub fn add(&mut self, other: &Self) {
         self.acknowledged += other.acknowledged;
         self.failed += other.failed;
+        self.timed += other.timed;
+        self.log_latency += other.log_latency;
         self.consumed.iter_mut().zip(&other.consumed).for_each(|(sum, term)| *sum += term);
     }
 
@@ -92,6 +101,8 @@ pub struct Timing {
     pub due_ns: u64,
     pub sent_ns: u64,
     pub bytes: u32,
+    /// How late it was sent with nothing but the generator holding it up, in microseconds.
+    pub own_delay_us: u32,
 }
 
 pub struct Meter {
@@ -100,6 +111,12 @@ pub struct Meter {
     pub produced: Volume,
     pub consumed: Volume,
     pub latencies: Latencies<Histogram>,
+    pub slowest_acks: Slowest,
+    pub slowest_deliveries: Slowest,
+    /// When the thread should next wake for its tick. From then until it does, it is held up.
+    pub tick_due_ns: u64,
+    /// The latest time for which it was.
+    held_up_ns: Range<u64>,
     /// Ended intervals that have not been published yet.
     pub samples: Vec<Sample>,
     /// Flat out a record is sent when it is due, and one histogram serves for both.
@@ -113,17 +130,21 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub fn new(workload: &Workload, warmup_ns: u64, interval_ns: u64) -> Self {
+    pub fn new(workload: &Workload, interval_ns: u64) -> Self {
         Self {
             counts: Counts::new(workload),
             sends: Sends::default(),
             produced: Volume::default(),
             consumed: Volume::default(),
             latencies: Latencies::from_fn(new_histogram),
+            slowest_acks: Slowest::default(),
+            slowest_deliveries: Slowest::default(),
+            tick_due_ns: u64::MAX,
+            held_up_ns: 0..0,
             samples: Vec::new(),
             is_paced: workload.rate.is_some(),
             now_ns: 0,
-            measured_ns: warmup_ns..u64::MAX,
+            measured_ns: 0..0,
             interval_ns,
             interval_end_ns: interval_ns,
             interval_ack: new_histogram(),
@@ -131,9 +152,12 @@ impl Meter {
         }
     }
 
-    /// Sets the time of the events that follow, and the end of the measured time as it now stands.
-    pub fn advance(&mut self, now_ns: u64, end_ns: u64) {
-        (self.now_ns, self.measured_ns.end) = (now_ns, end_ns);
+    /// Sets the time of the events that follow, and the measured time as it now stands.
+    pub fn advance(&mut self, now_ns: u64, measured_ns: Range<u64>) {
+        (self.now_ns, self.measured_ns) = (now_ns, measured_ns);
+        if now_ns > self.tick_due_ns.saturating_add(LATE_TICK_NS) {
+            self.held_up_ns = self.tick_due_ns..now_ns;
+        }
         while now_ns >= self.interval_end_ns {
             self.end_interval();
         }
@@ -165,17 +189,35 @@ impl Meter {
         record.due_ns >= self.measured_ns.start
     }
 
-    /// `free_since_ns` is when the client last made its producer wait.
-    pub fn sent(&mut self, record: Timing, free_since_ns: u64) {
-        if self.is_measured(record) {
-            self.latencies
-                .generator_delay
-                .saturating_record(record.sent_ns - record.due_ns.max(free_since_ns));
+    /// Takes in a record of a schedule. `free_since_ns` is when the client last made its producer wait.
+    pub fn sent(&mut self, record: &mut Timing, free_since_ns: u64) {
+        let delay_ns = record.sent_ns - record.due_ns.max(free_since_ns);
+        record.own_delay_us = u32::try_from(delay_ns / 1_000).unwrap_or(u32::MAX);
+        if self.is_measured(*record) {
+            self.latencies.generator_delay.saturating_record(delay_ns);
         }
     }
 
-    /// Takes in the records of one batch, which was first written to a socket at `written_ns`.
-    pub fn acknowledged(&mut self, batch: impl Iterator<Item = Timing>, written_ns: Option<u64>) {
+    /// Takes in the records of one batch, oldest first, which was first written to a socket at `written_ns`.
+    pub fn acknowledged(
+        &mut self,
+        place: Place,
+        batch: impl Iterator<Item = Timing>,
+        written_ns: Option<u64>,
+    ) {
+        let mut batch = batch.peekable();
+        if let Some(oldest) = batch.peek().copied() {
+            let parts_ns = written_ns.map(|written_ns| {
+                // An answer that waits for a thread that is held up is no fault of the broker.
+                let unheeded_ns =
+                    self.held_up_ns.end.saturating_sub(self.held_up_ns.start.max(written_ns));
+                let own_ns = u64::from(oldest.own_delay_us) * 1_000;
+                [own_ns + unheeded_ns, self.since(written_ns).saturating_sub(unheeded_ns)]
+            });
+            if let Some(slow) = self.time_batch(place, oldest) {
+                self.slowest_acks.offer(Slow { parts_ns, ..slow });
+            }
+        }
         let (mut volume, mut measured) = (Volume::default(), 0);
         for record in batch {
             volume.add(1, record.bytes.into());
@@ -184,6 +226,10 @@ impl Meter {
             if self.is_measured(record) {
                 measured += 1;
                 self.latencies.ack.saturating_record(from_due);
+                if let Some(written_ns) = written_ns {
+                    let waited_ns = written_ns.saturating_sub(record.sent_ns);
+                    self.latencies.client_delay.saturating_record(waited_ns);
+                }
                 if self.is_paced {
                     self.latencies.ack_from_send.saturating_record(from_send);
                 }
@@ -200,6 +246,14 @@ impl Meter {
         }
     }
 
+    /// Notes the oldest record of a batch for the warm-up, and returns it if it is measured.
+    fn time_batch(&mut self, place: Place, oldest: Timing) -> Option<Slow> {
+        let (due_ns, latency_ns) = (oldest.due_ns, self.since(oldest.due_ns));
+        self.counts.timed += 1;
+        self.counts.log_latency += (latency_ns as f64).ln_1p();
+        self.is_measured(oldest).then_some(Slow { latency_ns, due_ns, place, parts_ns: None })
+    }
+
     pub fn failed(&mut self, record: Timing, is_timeout: bool, error: &dyn std::fmt::Display) {
         self.counts.failed += 1;
         *(if is_timeout { &mut self.sends.timed_out } else { &mut self.sends.failed }) += 1;
@@ -210,7 +264,6 @@ impl Meter {
     }
 
     pub fn delivered(&mut self, subscription: usize, record: Timing) {
-        self.counts.consumed[subscription] += 1;
         let [from_due, from_send] = [record.due_ns, record.sent_ns].map(|time| self.since(time));
         self.interval_end_to_end.saturating_record(from_due);
         if self.is_measured(record) {
@@ -219,8 +272,21 @@ impl Meter {
                 self.latencies.end_to_end_from_send.saturating_record(from_send);
             }
         }
+        self.read(subscription, 1, record.bytes.into());
+    }
+
+    /// Takes in the oldest of the records that were [delivered](Self::delivered) together.
+    pub fn delivered_together(&mut self, place: Place, oldest: Timing) {
+        if let Some(slow) = self.time_batch(place, oldest) {
+            self.slowest_deliveries.offer(slow);
+        }
+    }
+
+    /// Counts records that a subscription has read, without timing them.
+    pub fn read(&mut self, subscription: usize, records: u64, bytes: u64) {
+        self.counts.consumed[subscription] += records;
         if self.measured_ns.contains(&self.now_ns) {
-            self.consumed.add(1, record.bytes.into());
+            self.consumed.add(records, bytes);
         }
     }
 }

@@ -1,37 +1,14 @@
-//! When each record is due, and how to be awake at that moment. The schedule is fixed in advance and
-//! never looks at the broker, so a slow broker makes records late rather than fewer.
+//! How to be awake at the moment when a record is due.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-const NS_PER_SECOND: u128 = 1_000_000_000;
 /// Timers that are later than this are a busy machine's doing, and waking earlier does not cure that.
 const MAX_LEAD: Duration = Duration::from_micros(200);
 /// The lead rises by nine steps after a late wake-up and falls by one after an early one, so that it
 /// settles where nine in ten are early.
 const LEAD_STEP: Duration = Duration::from_nanos(250);
 const STEPS_WHEN_LATE: u32 = 9;
-
-/// One producer's share of an evenly spaced stream: the producers take turns.
-#[derive(Clone, Copy)]
-pub struct Schedule {
-    pub rate: u64,
-    pub producers: u64,
-    pub turn: u64,
-}
-
-impl Schedule {
-    pub fn due_ns(self, index: u64) -> u64 {
-        (u128::from(index * self.producers + self.turn) * NS_PER_SECOND / u128::from(self.rate))
-            as u64
-    }
-
-    /// How many of this producer's records are due before `time_ns`.
-    pub fn due_before(self, time_ns: u64) -> u64 {
-        let of_all = (u128::from(time_ns) * u128::from(self.rate)).div_ceil(NS_PER_SECOND) as u64;
-        of_all.saturating_sub(self.turn).div_ceil(self.producers)
-    }
-}
 
 /// A timer fires some tens of microseconds late, which would be added to every latency. So this one
 /// is set early by what it has learnt, and the rest of the wait is spent yielding to other tasks.
@@ -66,26 +43,5 @@ impl PreciseTimer {
     /// CPU time that went on waiting, not on work.
     pub fn spun(&self) -> Duration {
         self.spun.get()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn producers_interleave_to_the_exact_rate_without_drift() {
-        let schedules = [0, 1, 2].map(|turn| Schedule { rate: 7, producers: 3, turn });
-        let day_ns = 86_400 * NS_PER_SECOND as u64;
-        assert_eq!(
-            schedules.iter().map(|schedule| schedule.due_before(day_ns)).sum::<u64>(),
-            7 * 86_400
-        );
-        for schedule in schedules {
-            for index in [0, 1, 5, 1_000_003] {
-                assert_eq!(schedule.due_before(schedule.due_ns(index)), index);
-                assert_eq!(schedule.due_before(schedule.due_ns(index) + 1), index + 1);
-            }
-        }
     }
 }

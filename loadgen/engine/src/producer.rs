@@ -13,8 +13,8 @@ use fastrand::Rng;
 use ringlog_client::{BatchReport, Header, Producer, ProducerRecord};
 
 use super::meter::{Meter, Timing};
-use super::pacer::Schedule;
-use super::shared::Phase;
+use super::schedule::Schedule;
+use super::shared::{Phase, Shared};
 use super::topics::transactional_id;
 use super::worker::Worker;
 use crate::check::{IrregularTransactions, SentStream};
@@ -49,56 +49,72 @@ impl Stream {
 
 /// What one producer has sent by the end of a run.
 pub struct Sent {
-    pub topic: usize,
+    pub set: usize,
     pub number: u32,
-    /// By partition.
+    /// By slot.
     pub streams: Vec<SentStream>,
     pub transactions: IrregularTransactions,
 }
 
 /// What a producer has sent and been answered. It outlives its task, which may be left waiting for a dead broker.
 pub struct ProducerState {
-    topic: usize,
-    /// Its number among its topic's producers.
+    set: usize,
+    /// Its number among its set's producers.
     number: u32,
-    schedule: Option<Schedule>,
+    schedule: Option<RefCell<Schedule>>,
     attempted: Cell<u64>,
+    /// How many more measured records it is to send.
+    quota: Cell<u64>,
     streams: RefCell<Vec<Stream>>,
     transactions: RefCell<transaction::TransactionState>,
 }
 
 impl ProducerState {
-    pub fn new(worker: &Worker, topic: usize, number: u32) -> Self {
-        let workload = &worker.shared.workload;
-        let (topics, producers) = (u64::from(workload.topics), u64::from(workload.producers));
-        let turn = u64::from(number) * topics + topic as u64;
+    pub fn new(worker: &Worker, set: usize, number: u32) -> Self {
+        let shared = &worker.shared;
+        let (workload, sets) = (&shared.workload, shared.sets.len() as u64);
+        let producers = sets * u64::from(workload.producers);
+        let turn = u64::from(number) * sets + set as u64;
+        let quota = |count: u64| count.saturating_sub(turn).div_ceil(producers);
         Self {
-            topic,
+            set,
             number,
-            schedule: workload.rate.map(|rate| Schedule {
-                rate,
-                producers: topics * producers,
-                turn,
-            }),
+            schedule: Schedule::new(workload, producers, turn, Rng::new()).map(RefCell::new),
             attempted: Cell::new(0),
+            quota: Cell::new(workload.count.map_or(u64::MAX, quota)),
             transactions: RefCell::default(),
-            streams: RefCell::new((0..workload.partitions).map(|_| Stream::default()).collect()),
+            streams: RefCell::new((0..shared.slots(set)).map(|_| Stream::default()).collect()),
+        }
+    }
+
+    /// The topic of its record number `index`. Producers that share topics start at different ones.
+    fn topic<'a>(&self, shared: &'a Shared, index: u64) -> &'a str {
+        let topics = &shared.sets[self.set];
+        match topics.len() as u64 {
+            1 => &shared.topics[topics.start],
+            count => {
+                let first = count * u64::from(self.number) / u64::from(shared.workload.producers);
+                &shared.topics[topics.start + ((first + index) % count) as usize]
+            }
         }
     }
 
     fn on_report(&self, worker: &Worker, report: &BatchReport<'_>) {
-        if worker.shared.workload.is_transactional() && self.transactions.borrow_mut().hold(report)
-        {
+        let shared = &worker.shared;
+        let Some(slot) = shared.slot(self.set, report.topic, report.partition) else { return };
+        if shared.workload.is_transactional() && self.transactions.borrow_mut().hold(slot, report) {
             return;
         }
-        let mut streams = self.streams.borrow_mut();
-        let Some(stream) = streams.get_mut(report.partition as usize) else { return };
+        let stream = &mut self.streams.borrow_mut()[slot];
         let mut meter = worker.meter_now();
         let is_acknowledged = report.result.is_ok();
         let records =
             report.tokens.iter().filter_map(|sequence| stream.answer(*sequence, is_acknowledged));
         match &report.result {
-            Ok(_) => meter.acknowledged(records, report.sent_at.map(|at| worker.shared.at_ns(at))),
+            Ok(_) => {
+                let written_ns = report.sent_at.map(|at| shared.at_ns(at));
+                meter.acknowledged(shared.place(self.set, slot), records, written_ns)
+            }
             Err(error) => {
                 records.for_each(|timing| meter.failed(timing, error.is_timeout(), error))
             }
@@ -106,9 +122,11 @@ impl ProducerState {
     }
 
     /// Counts what is still unanswered as timed out.
-    pub fn close(&self, meter: &mut Meter, end_ns: u64) -> Sent {
-        let due = self.schedule.map_or(0, |schedule| schedule.due_before(end_ns));
-        meter.sends.unsent += due.saturating_sub(self.attempted.get());
+    pub fn close(&self, meter: &mut Meter, shared: &Shared) -> Sent {
+        if let Some(schedule) = &self.schedule {
+            let due = schedule.borrow().due_before(shared.end_ns(), shared.warmup_ns());
+            meter.sends.unsent += due.min(self.quota.get());
+        }
         let close_stream = |mut stream: Stream| {
             for (timing, answer) in stream.waiting {
                 stream.sent.answer(answer == Some(true));
@@ -120,7 +138,7 @@ impl ProducerState {
             stream.sent
         };
         Sent {
-            topic: self.topic,
+            set: self.set,
             number: self.number,
             streams: self.streams.take().into_iter().map(close_stream).collect(),
             transactions: self.transactions.take().close(),
@@ -156,8 +174,9 @@ pub async fn run(worker: Rc<Worker>, state: Rc<ProducerState>) {
     loop {
         let (now_ns, end_ns) = (shared.now_ns(), shared.end_ns());
         let due_ns =
-            state.schedule.map_or(now_ns, |schedule| schedule.due_ns(state.attempted.get()));
+            state.schedule.as_ref().map_or(now_ns, |it| it.borrow().due_ns(shared.warmup_ns()));
         if due_ns >= end_ns
+            || state.quota.get() == 0
             || now_ns >= end_ns.saturating_add(CATCH_UP_NS)
             || shared.phase() == Phase::Finished
         {
@@ -175,7 +194,7 @@ pub async fn run(worker: Rc<Worker>, state: Rc<ProducerState>) {
     task.end_transaction().await;
     // Every failure has been counted through its batch's report.
     let _ = task.producer.close().await;
-    worker.producers_running.set(worker.producers_running.get() - 1);
+    worker.producer_finished();
 }
 
 async fn connect(worker: &Rc<Worker>, state: &Rc<ProducerState>) -> Result<Producer> {
@@ -184,10 +203,12 @@ async fn connect(worker: &Rc<Worker>, state: &Rc<ProducerState>) -> Result<Produ
     let on_report = move |report: &BatchReport<'_>| state_handle.on_report(&worker_handle, report);
     let mut config = shared.configs.producer.clone();
     if shared.workload.is_transactional() {
-        config.set("transactional.id", &transactional_id(shared.run, state.number, state.topic))?;
+        config.set("transactional.id", &transactional_id(shared.run, state.number, state.set))?;
     }
     let producer = Producer::connect_with_reports(config, on_report).await?;
-    producer.partition_count(&shared.topics[state.topic]).await?;
+    for topic in &shared.topics[shared.sets[state.set].clone()] {
+        producer.partition_count(topic).await?;
+    }
     Ok(producer)
 }
 
@@ -195,30 +216,35 @@ impl ProducerTask {
     /// Allocates nothing: the value is built in a reused buffer, and the client copies it into a batch.
     async fn send(&mut self, due_ns: u64, sent_ns: u64) {
         let (shared, state) = (&self.worker.shared, &self.state);
-        let topic = shared.topics[state.topic].as_str();
         let index = state.attempted.replace(state.attempted.get() + 1);
+        let topic = state.topic(shared, index);
+        state.quota.set(state.quota.get() - u64::from(due_ns >= shared.warmup_ns()));
         let key = shared.keys.draw(index, &mut self.rng);
         let key = key.as_ref().map(|key| key.as_slice());
         let key_bytes = key.unwrap_or_default();
         shared.payloads.fill(index, &mut self.rng, &mut self.value);
-        let timing = Timing { due_ns, sent_ns, bytes: (key_bytes.len() + self.value.len()) as u32 };
-        if state.schedule.is_some() {
-            self.worker.meter.borrow_mut().sent(timing, self.free_since_ns);
+        let bytes = (key_bytes.len() + self.value.len()) as u32;
+        let mut timing = Timing { due_ns, sent_ns, bytes, own_delay_us: 0 };
+        if let Some(schedule) = &state.schedule {
+            schedule.borrow_mut().advance();
+            self.worker.meter.borrow_mut().sent(&mut timing, self.free_since_ns);
         }
 
         let partition = match self.producer.partition_for(topic, key).await {
             Ok(partition) => partition,
             Err(error) => return self.record_failure(timing, error.is_timeout(), &error).await,
         };
-        let sequence = state.streams.borrow_mut().get_mut(partition as usize).map(|stream| {
-            stream.waiting.push_back((timing, None));
-            stream.sent.next_sequence += 1;
-            stream.sent.next_sequence - 1
-        });
-        let Some(sequence) = sequence else {
+        let Some(slot) = shared.slot(state.set, topic, partition) else {
             return self
                 .record_failure(timing, false, &"the topic gained partitions during the run")
                 .await;
+        };
+
+        let sequence = {
+            let stream = &mut state.streams.borrow_mut()[slot];
+            stream.waiting.push_back((timing, None));
+            stream.sent.next_sequence += 1;
+            stream.sent.next_sequence - 1
         };
 
         let stamp = Stamp { producer: state.number, sequence, due_ns, sent_ns };
@@ -227,7 +253,7 @@ impl ProducerTask {
 
         // The client also gives way to other tasks now and then, which excuses no lateness.
         let blocked_before = self.producer.time_blocked();
-        let outcome = self.stamp_and_send(partition, key, stamp, transaction).await;
+        let outcome = self.stamp_and_send(index, partition, key, stamp, transaction).await;
         let (worker, state) = (&self.worker, &self.state);
         if self.producer.time_blocked() > blocked_before {
             self.free_since_ns = worker.shared.now_ns();
@@ -236,11 +262,7 @@ impl ProducerTask {
             if is_transactional {
                 state.transactions.borrow_mut().take_record_back();
             }
-            state
-                .streams
-                .borrow_mut()
-                .get_mut(partition as usize)
-                .and_then(|stream| stream.answer(sequence, false));
+            state.streams.borrow_mut()[slot].answer(sequence, false);
             self.record_failure(timing, error.is_timeout(), &error).await;
         }
     }
@@ -249,6 +271,7 @@ impl ProducerTask {
     #[inline]
     async fn stamp_and_send(
         &mut self,
+        index: u64,
         partition: i32,
         key: Option<&[u8]>,
         stamp: Stamp,
@@ -265,7 +288,7 @@ impl ProducerTask {
             [Header::new(STAMP_HEADER, &sealed), Header::new(TRANSACTION_HEADER, &number)];
         let used = usize::from(stamp_bytes > 0)..1 + usize::from(transaction.is_some());
         let mut record =
-            ProducerRecord::new(&shared.topics[self.state.topic], self.value.as_slice())
+            ProducerRecord::new(self.state.topic(shared, index), self.value.as_slice())
                 .partition(partition)
                 .timestamp_ms((self.started_at_unix_ms + stamp.sent_ns / 1_000_000) as i64)
                 .headers(&headers[used])

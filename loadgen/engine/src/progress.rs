@@ -32,11 +32,11 @@ impl Progress {
         Self { is_terminal, period_ns, shown_ns: 0, shown_counts: Counts::default() }
     }
 
-    /// Shows a line if one is due, and returns whether it was.
-    pub fn show(&mut self, shared: &Shared, stage: &str, counts: &Counts) -> bool {
+    /// Shows a line if one is due.
+    pub fn show(&mut self, shared: &Shared, stage: &str, counts: &Counts) {
         let now_ns = shared.now_ns();
         if now_ns / self.period_ns == self.shown_ns / self.period_ns {
-            return false;
+            return;
         }
         let seconds = (now_ns - self.shown_ns) as f64 / 1e9;
         let rate = |now: u64, before: u64| units::short_count((now - before) as f64 / seconds);
@@ -83,7 +83,6 @@ impl Progress {
         }
         self.shown_ns = now_ns;
         self.shown_counts.clone_from(counts);
-        true
     }
 }
 

@@ -45,10 +45,10 @@ impl RebalanceTracker {
         self.unowned == 0 && self.settled_members.len() >= members as usize
     }
 
-    pub fn assigned(&mut self, member: u32, partitions: &[i32], now_ns: u64) {
+    pub fn assigned(&mut self, member: u32, partitions: &[usize], now_ns: u64) {
         self.settled_members.insert(member);
         for partition in partitions {
-            if let Some(owner) = self.owners.get_mut(*partition as usize) {
+            if let Some(owner) = self.owners.get_mut(*partition) {
                 self.unowned -= usize::from(owner.replace(member).is_none());
             }
         }
@@ -58,12 +58,12 @@ impl RebalanceTracker {
     }
 
     /// At time zero the run has not begun, and the group is still forming.
-    pub fn revoked(&mut self, member: u32, partitions: &[i32], now_ns: u64) {
+    pub fn revoked(&mut self, member: u32, partitions: &[usize], now_ns: u64) {
         self.settled_members.remove(&member);
         let was_whole = self.unowned == 0;
         for partition in partitions {
             // An expelled member may hear of its loss after its successor has taken over.
-            if let Some(owner) = self.owners.get_mut(*partition as usize) {
+            if let Some(owner) = self.owners.get_mut(*partition) {
                 self.unowned += usize::from(owner.take_if(|owner| *owner == member).is_some());
             }
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use ringlog_format::units;
 
-use super::run_once;
+use super::run::run_once;
 use super::target::Target;
 use ringlog_loadgen_model::console;
 use ringlog_loadgen_model::result::Run;
@@ -33,6 +33,7 @@ pub(super) async fn run_sustainably(target: &Target, workload: &Workload) -> Res
             warmup: workload.warmup.min(TRIAL_WARMUP),
             duration: workload.duration.min(TRIAL_DURATION),
             churn: Duration::ZERO,
+            count: None,
             ..workload.clone()
         };
         console::eprint_line(&format!("Trying {} records a second.", units::count(rate)));

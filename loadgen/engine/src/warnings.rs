@@ -23,13 +23,14 @@ pub fn add(run: &mut Run) {
         )
     });
     // Batches grow as time gets short, so a busy thread that keeps its schedule still has reserves.
-    let has_kept_up =
-        run.workload.rate.is_some() && !run.producers_fell_behind() && !run.consumers_fell_behind();
+    let has_kept_up = run.workload.mean_rate().is_some()
+        && !run.producers_fell_behind()
+        && !run.consumers_fell_behind();
     if let Some(sign) = lateness.or(saturation.clone().filter(|_| !has_kept_up)) {
         run.generator.was_the_limit = true;
         run.warnings.push(format!(
             "The generator, not the broker, was the limit: {sign}. Give it more clients and threads \
-             on idle CPUs, or merge the results of several generators."
+             on idle CPUs, or more machines with --worker."
         ));
     } else if let Some(sign) = saturation {
         run.warnings
@@ -48,11 +49,11 @@ fn about_the_load(run: &Run) -> Vec<String> {
         });
     }
     let reached = run.throughput.produced_records_per_second;
-    if let Some(rate) = workload.rate.filter(|_| run.producers_fell_behind()) {
+    if let Some(rate) = run.offered_per_second().filter(|_| run.producers_fell_behind()) {
         warnings.push(format!(
             "Only {} of the {} records a second asked for were acknowledged.",
             units::figure(reached),
-            count(rate)
+            units::figure(rate)
         ));
     }
     if run.consumers_fell_behind() && workload.backlog == 0 {
@@ -63,12 +64,27 @@ fn about_the_load(run: &Run) -> Vec<String> {
             units::figure(reached)
         ));
     }
-    if workload.subscriptions() > 0 && workload.consumers > workload.partitions {
+    if workload.subscriptions() > 0
+        && workload.consumers > workload.partitions * workload.topics_per_set()
+    {
         warnings.push(format!(
             "Only {} of the {} consumers that share a topic had a partition to read.",
             count(workload.partitions.into()),
             count(workload.consumers.into())
         ));
+    }
+    if workload.topics_per_set() > 1 {
+        warnings.push(format!(
+            "Each client served up to {} topics, so the broker saw {} clients.",
+            count(workload.topics_per_set().into()),
+            count(workload.clients())
+        ));
+    }
+    if let Some(wanted) = workload.count.filter(|_| !workload.only_consumes() && !run.interrupted)
+        && let sent = run.latency.ack.count + run.latency.failed.count
+        && sent < wanted
+    {
+        warnings.push(format!("Only {} of {} records were sent.", count(sent), count(wanted)));
     }
     if sends.unsent > 0 {
         warnings.push(format!("{} records were due but never sent. They are in no histogram, so the true latency is higher.", count(sends.unsent)));

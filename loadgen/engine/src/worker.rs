@@ -25,19 +25,19 @@ pub struct Worker {
 }
 
 pub fn new_meter(shared: &Shared) -> Meter {
-    Meter::new(&shared.workload, shared.warmup_ns, shared.interval_ns)
+    Meter::new(&shared.workload, shared.interval_ns)
 }
 
 impl Worker {
     pub fn new(shared: Arc<Shared>, index: usize) -> Self {
         let workload = &shared.workload;
         let producing_threads =
-            shared.worker_statuses.len().min((workload.topics * workload.producers) as usize);
+            shared.worker_statuses.len().min((workload.topic_sets() * workload.producers) as usize);
+        let squeeze = workload.burst.map_or(1.0, |it| it.period.div_duration_f64(it.length));
+        let peak_rate = workload.rate.max(workload.ramp_to).unwrap_or(1) as f64 * squeeze;
         Self {
             meter: RefCell::new(new_meter(&shared)),
-            timer: PreciseTimer::new(Duration::from_secs_f64(
-                producing_threads as f64 / workload.rate.unwrap_or(1) as f64,
-            )),
+            timer: PreciseTimer::new(Duration::from_secs_f64(producing_threads as f64 / peak_rate)),
             producers_running: Cell::new(0),
             index,
             clients_connecting: Cell::new(0),
@@ -61,8 +61,14 @@ impl Worker {
     /// The meter, brought up to this moment.
     pub fn meter_now(&self) -> RefMut<'_, Meter> {
         let mut meter = self.meter.borrow_mut();
-        meter.advance(self.shared.now_ns(), self.shared.end_ns());
+        meter.advance(self.shared.now_ns(), self.shared.warmup_ns()..self.shared.end_ns());
         meter
+    }
+
+    /// Notes that one of its producers has had its last answer.
+    pub fn producer_finished(&self) {
+        self.producers_running.set(self.producers_running.get() - 1);
+        self.shared.producer_finished();
     }
 
     pub async fn reach(&self, phase: Phase) {

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use super::consumer::{self, ConsumerId};
 use super::meter::Meter;
 use super::producer::{self, ProducerState, Sent};
-use super::shared::{Phase, Shared, TICK};
+use super::shared::{Phase, Shared};
 use super::worker::{Worker, new_meter};
+use crate::clock::{TICK, nanoseconds};
 
 /// How long members get to commit and leave their groups at the end.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -30,11 +31,12 @@ pub async fn run(shared: Arc<Shared>, index: usize) -> WorkerReport {
     let mut phase = Phase::Connecting;
     while phase != Phase::Finished {
         worker.publish_status();
+        worker.meter.borrow_mut().tick_due_ns = shared.now_ns() + nanoseconds(TICK);
         ringlog_runtime::sleep(TICK).await;
         if std::mem::replace(&mut phase, shared.phase()) != phase {
             worker.phase_changed.notify();
         }
-        if phase == Phase::Running && shared.now_ns() >= shared.warmup_ns {
+        if phase == Phase::Running && shared.now_ns() >= shared.warmup_ns() {
             let (start, busy_before) =
                 *measuring_since.get_or_insert_with(|| (Instant::now(), worker.busy_time()));
             if load.is_none() && shared.now_ns() >= shared.end_ns() {
@@ -45,7 +47,7 @@ pub async fn run(shared: Arc<Shared>, index: usize) -> WorkerReport {
     }
 
     let mut meter = std::mem::replace(&mut *worker.meter_now(), new_meter(&shared));
-    let sent = producers.iter().map(|state| state.close(&mut meter, shared.end_ns())).collect();
+    let sent = producers.iter().map(|state| state.close(&mut meter, &shared)).collect();
     meter.finish();
     let read_error = worker.read_error.take();
     let deadline = Instant::now() + CLOSE_TIMEOUT;
@@ -62,9 +64,9 @@ fn start_clients(worker: &Rc<Worker>) -> Vec<Rc<ProducerState>> {
     let mut is_mine = || turns.next() == Some(worker.index);
     let increment = |cell: &Cell<usize>| cell.set(cell.get() + 1);
     let mut producers = Vec::new();
-    for topic in 0..worker.shared.topics.len() {
+    for set in 0..worker.shared.sets.len() {
         for number in (0..workload.producers).filter(|_| is_mine()) {
-            let state = Rc::new(ProducerState::new(worker, topic, number));
+            let state = Rc::new(ProducerState::new(worker, set, number));
             ringlog_runtime::spawn(producer::run(Rc::clone(worker), Rc::clone(&state)));
             producers.push(state);
             increment(&worker.producers_running);
@@ -72,15 +74,15 @@ fn start_clients(worker: &Rc<Worker>) -> Vec<Rc<ProducerState>> {
         }
     }
     for subscription in 0..workload.subscriptions() {
-        let consumer_count = match subscription < workload.assigned_subscriptions() {
-            true => workload.consumers.min(workload.partitions),
-            false => workload.consumers + u32::from(!workload.churn.is_zero()),
-        };
-        for topic in 0..worker.shared.topics.len() {
+        for set in 0..worker.shared.sets.len() {
+            let consumer_count = match subscription < workload.assigned_subscriptions() {
+                true => workload.consumers.min(worker.shared.slots(set) as u32),
+                false => workload.consumers + u32::from(!workload.churn.is_zero()),
+            };
             for number in (0..consumer_count).filter(|_| is_mine()) {
                 let (worker, id) = (
                     Rc::clone(worker),
-                    ConsumerId { subscription: subscription as usize, topic, number },
+                    ConsumerId { subscription: subscription as usize, set, number },
                 );
                 let is_churning = number == workload.consumers;
                 increment(&worker.consumers_running);

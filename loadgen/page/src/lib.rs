@@ -4,7 +4,6 @@
 pub mod bars;
 mod cards;
 mod chart;
-mod context;
 mod key;
 mod markup;
 mod plots;
@@ -17,7 +16,7 @@ use ringlog_format::units;
 use ringlog_loadgen_model::result::{Document, Lookup, Measurement, Run, Sweep};
 use ringlog_loadgen_report::comparison::Comparison;
 use ringlog_loadgen_report::table::Highlight;
-use ringlog_loadgen_report::tables;
+use ringlog_loadgen_report::{setup, tables};
 
 use cards::{facts, notice, section, small_table, table};
 use chart::{Chart, figure};
@@ -45,10 +44,10 @@ pub fn of_one(document: &Document) -> Result<String> {
         Measurement::Lookup(lookup) => {
             let size = units::exact_size(lookup.record_bytes);
             let subtitle = format!("Random fetches from one growing partition of {size} records");
-            ("Offset lookup".to_owned(), subtitle, table(&tables::lookup(lookup)))
+            ("Offset lookup".to_owned(), subtitle, table(&ringlog_loadgen_report::lookup::table(lookup)))
         }
     };
-    let (highlight, verdict) = tables::verdict(measurement);
+    let (highlight, verdict) = tables::verdict(document);
     let notices = notice(highlight, &[verdict])
         + &notice(Highlight::Plain, &tables::notes(measurement))
         + &notice(Highlight::Notable, measurement.warnings());
@@ -71,7 +70,7 @@ pub fn of_comparison(comparison: &Comparison) -> Result<String> {
     let notes = named.iter().flat_map(|(name, document)| {
         tables::notes(&document.measurement).into_iter().map(move |note| format!("{name}: {note}"))
     });
-    let notices = notice(Highlight::Bad, &comparison.regressions)
+    let notices = String::from_iter(comparison.conclusions.iter().map(|(highlight, text)| notice(*highlight, std::slice::from_ref(text))))
         + &notice(Highlight::Notable, &comparison.warnings)
         + &notice(Highlight::Plain, &notes.collect::<Vec<_>>());
     let content = content(&named, notices, table(&comparison.table))?;
@@ -106,7 +105,7 @@ fn content(named: &[(&str, &Document)], notices: String, figures: String) -> Res
     for Part { heading, charts, cards } in parts {
         content += &section(heading, charts.iter().map(figure).chain(cards));
     }
-    let setup = [context::workload, context::setup];
+    let setup = [setup::workload, setup::machines];
     Ok(content + &section("What was measured", setup.map(|table| facts(&table(named), ""))))
 }
 

@@ -1,153 +1,49 @@
-//! Results side by side: their figures as ratios to the first, the ways in which their workloads
-//! differ, and the regressions that a threshold forbids.
+//! Results side by side: their figures as ratios to the first, a verdict on each, and the gate that
+//! thresholds make of that.
 
-use std::collections::HashMap;
-use std::str::FromStr;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use ringlog_format::units;
+use ringlog_loadgen_model::result::{Document, Figure, Measurement};
+use ringlog_loadgen_model::statistics::CONFIDENCE;
+use serde::Serialize;
+use serde_json::json;
 
-use super::table::{Cell, Highlight, Table};
-use ringlog_loadgen_model::result::{Document, Latency, Measurement, Run};
-use ringlog_loadgen_model::workload::settings::side_by_side;
+use crate::cells::{with_interval, with_margin};
+use crate::judgement::{self, Judged, Verdict};
+use crate::likeness::{self, Difference};
+use crate::setup;
+use crate::table::{Cell, Highlight, Table};
+use crate::thresholds::Regression;
 
-/// Ratios closer to one than this are within the noise of most runs, and are not coloured.
-const NOISE: f64 = 0.05;
-/// What a threshold with no metric applies to. Higher percentiles are too noisy to fail a build.
-const DEFAULT_METRICS: [&str; 9] = [
-    "produced",
-    "consumed",
-    "ack.p50",
-    "ack.p99",
-    "end-to-end.p50",
-    "end-to-end.p99",
-    "highest-rate",
-    "fetch.p50",
-    "fetch.p99",
-];
-
-/// One figure of a result.
-struct Metric {
-    /// The sweep value or log size that it belongs to, if any.
-    point: String,
-    name: String,
-    value: f64,
-    /// Rates are better when higher; the others are times in microseconds.
-    is_rate: bool,
-}
-
-impl Metric {
-    fn label(&self) -> String {
-        let unit = if self.is_rate { "records/s" } else { "µs" };
-        format!("{}{} ({unit})", self.point, self.name)
-    }
-
-    /// By what share `value` is worse than this; negative if it is better.
-    fn regression(&self, value: f64) -> f64 {
-        match (value - self.value, self.is_rate) {
-            (0.0, _) => 0.0,
-            (change, true) => -change / self.value,
-            (change, false) => change / self.value,
-        }
-    }
-}
-
-#[derive(Default)]
-struct Metrics {
-    point: String,
-    list: Vec<Metric>,
-}
-
-impl Metrics {
-    fn of(measurement: &Measurement) -> Vec<Metric> {
-        const BRIEF: &[&str] = &["p50", "p99"];
-        let mut metrics = Self::default();
-        match measurement {
-            Measurement::Run(run) => metrics.run(run, &Latency::PERCENTILE_NAMES),
-            Measurement::Sweep(sweep) => {
-                if let Some(target) = &sweep.target {
-                    metrics.push("highest-rate", target.highest_rate.unwrap_or(0) as f64, true);
-                }
-                for point in &sweep.points {
-                    metrics.point = format!("{}: ", point.value);
-                    metrics.run(&point.run, BRIEF);
-                }
-            }
-            Measurement::Lookup(lookup) => {
-                for point in &lookup.points {
-                    metrics.point = format!("{}: ", units::size(point.log_bytes as f64));
-                    metrics.latency("fetch", &point.cached.latency, BRIEF);
-                }
-            }
-        }
-        metrics.list
-    }
-
-    fn push(&mut self, name: &str, value: f64, is_rate: bool) {
-        self.list.push(Metric { point: self.point.clone(), name: name.to_owned(), value, is_rate });
-    }
-
-    fn run(&mut self, run: &Run, percentiles: &[&str]) {
-        self.push("produced", run.throughput.produced_records_per_second, true);
-        if !run.subscriptions.is_empty() {
-            self.push("consumed", run.throughput.consumed_records_per_second, true);
-        }
-        self.latency("ack", &run.latency.ack, percentiles);
-        self.latency("end-to-end", &run.latency.end_to_end, percentiles);
-        if let Some(pause_us) =
-            run.rebalances.iter().map(|rebalance| rebalance.pause_us).reduce(f64::max)
-        {
-            self.push("rebalance.max", pause_us, false);
-        }
-    }
-
-    fn latency(&mut self, name: &str, latency: &Latency, percentiles: &[&str]) {
-        for (percentile, value_us) in Latency::PERCENTILE_NAMES.iter().zip(latency.percentiles_us())
-        {
-            if latency.count > 0 && percentiles.contains(percentile) {
-                self.push(&format!("{name}.{percentile}"), value_us, false);
-            }
-        }
-    }
-}
-
-/// How much worse than the baseline a metric, or each of the usual ones, may be.
-#[derive(Clone, Debug)]
-pub struct Threshold {
-    metric: Option<String>,
-    share: f64,
-}
-
-impl FromStr for Threshold {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let (metric, share) =
-            text.split_once('=').map_or((None, text), |(metric, share)| (Some(metric), share));
-        let share = match share.trim().strip_suffix('%') {
-            Some(percent) => percent.trim().parse::<f64>().ok().map(|percent| percent / 100.0),
-            None => units::parse_fraction(share).ok(),
-        };
-        Ok(Self {
-            metric: metric.map(|metric| metric.trim().to_lowercase().replace('_', "-")),
-            share: share
-                .filter(|share| *share >= 0.0)
-                .context("write it like 10% or ack.p99=25%")?,
-        })
-    }
-}
+/// A conclusion names at most this many figures.
+const MAX_REASONS: usize = 6;
 
 /// Two or more results of one kind; the first is the baseline.
 pub struct Comparison<'a> {
     pub results: &'a [(String, Document)],
     pub table: Table,
+    /// The verdicts in words.
+    pub conclusions: Vec<(Highlight, String)>,
     pub warnings: Vec<String>,
-    /// Empty unless there are thresholds.
-    pub regressions: Vec<String>,
+    thresholds: &'a [Regression],
+    differences: Vec<Difference>,
+    /// One for each result but the first.
+    candidates: Vec<Candidate<'a>>,
+}
+
+#[derive(Serialize)]
+struct Candidate<'a> {
+    name: &'a str,
+    broker: String,
+    durability: Option<String>,
+    verdict: Verdict,
+    /// What makes it worse whatever its figures are.
+    failure: Option<String>,
+    figures: Vec<Judged>,
 }
 
 impl<'a> Comparison<'a> {
-    pub fn new(results: &'a [(String, Document)], thresholds: &[Threshold]) -> Result<Self> {
+    pub fn new(results: &'a [(String, Document)], thresholds: &'a [Regression]) -> Result<Self> {
         let ((baseline_name, baseline), others) =
             results.split_first().context("there is nothing to compare")?;
         for (name, other) in others {
@@ -157,83 +53,207 @@ impl<'a> Comparison<'a> {
                 "{baseline_name} is the result of a {first}, but {name} of a {second}"
             );
         }
-        let metrics = Metrics::of(&baseline.measurement);
-        for wanted in thresholds.iter().filter_map(|threshold| threshold.metric.as_ref()) {
-            let names: std::collections::BTreeSet<_> =
-                metrics.iter().map(|metric| metric.name.as_str()).collect();
-            let known = Vec::from_iter(names.iter().copied()).join(", ");
-            ensure!(
-                names.contains(wanted.as_str()),
-                "{baseline_name} has no metric {wanted:?}; it has {known}"
-            );
+        let candidates: Vec<_> = others
+            .iter()
+            .map(|(name, other)| Candidate::new(name, baseline, other, thresholds))
+            .collect();
+        let named: Vec<_> = results.iter().map(|(name, it)| (name.as_str(), it)).collect();
+        let differences = likeness::differences(&named);
+        let mut warnings: Vec<_> = differences.iter().map(|it| it.sentence.clone()).collect();
+        warnings.extend(baseline.failure().map(|failure| format!("{baseline_name}: {failure}.")));
+        for (name, document) in results {
+            warnings
+                .extend(document.measurement.warnings().iter().map(|it| format!("{name}: {it}")));
         }
-        let values = |document: &Document| -> HashMap<_, _> {
-            Metrics::of(&document.measurement)
-                .into_iter()
-                .map(|metric| (metric.label(), metric.value))
-                .collect()
-        };
-        let others: Vec<_> =
-            others.iter().map(|(name, document)| (name, values(document))).collect();
+        Ok(Self {
+            results,
+            table: table(baseline_name, &baseline.measurement.figures(), &candidates),
+            conclusions: candidates.iter().flat_map(|it| it.conclusions(baseline_name)).collect(),
+            warnings,
+            thresholds,
+            differences,
+            candidates,
+        })
+    }
 
-        let columns = others.iter().flat_map(|(name, _)| [name.as_str(), "ratio"]);
-        let mut table = Table::new("Metric", [baseline_name.as_str()].into_iter().chain(columns));
-        let mut regressions = Vec::new();
-        // Two searches for the highest rate try different rates, and only their answers compare.
-        let is_search =
-            matches!(&baseline.measurement, Measurement::Sweep(sweep) if sweep.target.is_some());
-        for metric in &metrics {
-            let (label, allowed) = (metric.label(), allowed_share(thresholds, &metric.name));
-            let mut cells = vec![Cell::from(units::figure(metric.value))];
-            for (name, values) in &others {
-                let value = values.get(&label).copied();
-                cells.extend(value.map_or_else(
-                    || ["-".into(), "-".into()],
-                    |value| value_and_ratio(metric, value),
-                ));
-                match (value.map(|value| metric.regression(value)), allowed) {
-                    (Some(worse), Some(allowed)) if worse > allowed => regressions.push(format!(
-                        "{name}: {label} is {} worse than in {baseline_name}, and {} is allowed.",
-                        units::percent(worse),
-                        units::percent(allowed)
-                    )),
-                    (None, Some(_)) if !is_search => {
-                        regressions.push(format!("{name}: {label} was not measured."))
-                    }
-                    _ => {}
-                }
-            }
-            table.push(label, cells);
+    /// Whether the results pass the thresholds, as they do if there are none. It is an error if the
+    /// answer would mean nothing. `allowed` names the differences that are meant.
+    pub fn passes(&self, allowed: &[String]) -> Result<bool> {
+        if self.thresholds.is_empty() {
+            return Ok(true);
         }
-        let mut warnings = differences(results);
-        for (index, (name, document)) in results.iter().enumerate() {
-            warnings.extend(
-                document.measurement.warnings().iter().map(|warning| format!("{name}: {warning}")),
+        for Difference { name, sentence } in &self.differences {
+            if let Some(name) = name.filter(|name| !allowed.iter().any(|it| it == name)) {
+                bail!(
+                    "a gate needs like workloads. {sentence} If that is meant, give --allow-difference {name}"
+                );
+            }
+        }
+        if self.candidates.iter().any(|candidate| candidate.failure.is_some()) {
+            return Ok(false);
+        }
+        for (name, document) in self.results {
+            ensure!(!document.was_interrupted(), "{name} cannot be gated: it was interrupted");
+        }
+        self.ensure_measured()?;
+        Ok(self.candidates.iter().all(|candidate| candidate.verdict != Verdict::Worse))
+    }
+
+    fn ensure_measured(&self) -> Result<()> {
+        let (baseline_name, baseline) = &self.results[0];
+        let figures = baseline.measurement.figures();
+        let is_named =
+            |metric: &str| self.thresholds.iter().any(|it| it.metric.as_deref() == Some(metric));
+        for metric in self.thresholds.iter().filter_map(|threshold| threshold.metric.as_ref()) {
+            ensure!(
+                figures.iter().any(|it| it.name == *metric),
+                "{baseline_name} has no metric {metric:?}"
             );
-            let failure =
-                document.measurement.failure().map(|failure| format!("{name}: {failure}."));
-            if index == 0 || thresholds.is_empty() {
-                warnings.extend(failure);
-                continue;
-            }
-            let gap = incompleteness(&document.measurement, &baseline.measurement);
-            regressions.extend(failure.or(gap.map(|gap| format!("{name}: {gap}."))));
         }
-        Ok(Self { results, table, warnings, regressions })
+        // A sweep of rates ends where its broker gives up, and a broker need not be watched.
+        let ends_early =
+            matches!(&baseline.measurement, Measurement::Sweep(it) if it.setting == "rate");
+        let is_required = |figure: &&Figure| {
+            judgement::is_decisive(figure, baseline, self.thresholds)
+                && !(ends_early && figure.point.is_some())
+                && (figure.name != "records-per-cpu-second" || is_named(&figure.name))
+        };
+        for figure in figures.iter().filter(is_required) {
+            for candidate in &self.candidates {
+                let (name, label) = (candidate.name, figure.label());
+                ensure!(
+                    candidate.find(figure).is_some(),
+                    "{name} cannot be gated: {label} was not measured"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        let has = |verdict| self.candidates.iter().any(|candidate| candidate.verdict == verdict);
+        [Verdict::Worse, Verdict::Inconclusive]
+            .into_iter()
+            .find(|it| has(*it))
+            .unwrap_or(Verdict::Better)
+    }
+
+    pub fn to_json(&self) -> String {
+        let (name, baseline) = &self.results[0];
+        let whole = json!({
+            "format": "ringlog-loadgen-comparison",
+            "version": 1,
+            "verdict": self.verdict(),
+            "confidence": CONFIDENCE,
+            "baseline": {
+                "name": name,
+                "broker": setup::broker(baseline),
+                "durability": setup::promise(baseline),
+            },
+            "results": self.candidates,
+            "conclusions": Vec::from_iter(self.conclusions.iter().map(|(_, text)| text)),
+            "warnings": self.warnings,
+        });
+        format!("{whole:#}\n")
     }
 }
 
-/// Why good figures would prove nothing. Records that were never acknowledged are in none of them.
-fn incompleteness(measurement: &Measurement, baseline: &Measurement) -> Option<String> {
-    if measurement.runs().iter().any(|run| run.interrupted) {
-        return Some("it was interrupted".to_owned());
+impl<'a> Candidate<'a> {
+    fn new(
+        name: &'a str,
+        baseline: &Document,
+        other: &Document,
+        thresholds: &[Regression],
+    ) -> Self {
+        let figures = judgement::judge(baseline, other, thresholds);
+        let failure = other.failure().or_else(|| unacknowledged(other, baseline));
+        let has = |verdict| figures.iter().any(|it| it.is_decisive && it.verdict == verdict);
+        let verdict = match (failure.is_some() || has(Verdict::Worse), has(Verdict::Better)) {
+            (true, _) => Verdict::Worse,
+            (false, true) => Verdict::Better,
+            (false, false) => Verdict::Inconclusive,
+        };
+        let (broker, durability) = (setup::broker(other), setup::promise(other));
+        Self { name, broker, durability, verdict, failure, figures }
     }
+
+    fn find(&self, figure: &Figure) -> Option<&Judged> {
+        self.figures
+            .iter()
+            .find(|it| (&it.figure.point, &it.figure.name) == (&figure.point, &figure.name))
+    }
+
+    fn conclusions(&self, baseline: &str) -> Vec<(Highlight, String)> {
+        let name = self.name;
+        let decisive = || self.figures.iter().filter(|judged| judged.is_decisive);
+        let reasons = |verdict| {
+            let mut reasons: Vec<_> =
+                decisive().filter(|it| it.verdict == verdict).map(reason).collect();
+            if reasons.len() > MAX_REASONS {
+                let more = reasons.drain(MAX_REASONS..).count();
+                reasons.push(format!("and {more} more"));
+            }
+            reasons
+        };
+        let worse = self.failure.iter().cloned().chain(reasons(Verdict::Worse)).collect::<Vec<_>>();
+        let [worse, better] = [worse, reasons(Verdict::Better)].map(|reasons| reasons.join("; "));
+        let mut conclusions = vec![match self.verdict {
+            Verdict::Worse => {
+                (Highlight::Bad, format!("{name} is worse than {baseline}: {worse}."))
+            }
+            Verdict::Better => {
+                (Highlight::Good, format!("{name} is better than {baseline}: {better}."))
+            }
+            Verdict::Inconclusive => (
+                Highlight::Plain,
+                format!(
+                    "{name} against {baseline} is inconclusive: no figure is clearly better, or worse than is allowed."
+                ),
+            ),
+        }];
+        if self.verdict == Verdict::Worse && !better.is_empty() {
+            conclusions
+                .push((Highlight::Good, format!("{name} is also better in part: {better}.")));
+        }
+        let open = decisive().filter(|it| it.verdict == Verdict::Inconclusive);
+        let hidden =
+            open.filter_map(|it| Some((it, it.possible_loss().filter(|loss| *loss > it.allowed)?)));
+        if !decisive().any(Judged::has_rounds) {
+            let advice = "One run of each cannot decide any but a glaring difference, since runs vary. Measure with --repeat 5 or more.";
+            conclusions.push((Highlight::Notable, advice.to_owned()));
+        } else if let Some((judged, loss)) = hidden.max_by(|a, b| a.1.total_cmp(&b.1)) {
+            let (label, loss) = (judged.figure.label(), whole_percent(loss));
+            let advice = format!(
+                "The rounds of {name} leave room for {label} to be {loss} worse. More of them would narrow that."
+            );
+            conclusions.push((Highlight::Notable, advice));
+        }
+        conclusions
+    }
+}
+
+fn whole_percent(share: f64) -> String {
+    format!("{}%", units::count((share * 100.0).round() as u64))
+}
+
+fn reason(judged: &Judged) -> String {
+    let (label, word) = (judged.figure.label(), judged.verdict.word());
+    match judged.loss().abs() {
+        share if share.is_finite() => format!("{label} is {} {word}", whole_percent(share)),
+        _ => format!("{label} is {word}"),
+    }
+}
+
+/// Records that were never acknowledged are in none of the figures.
+fn unacknowledged(other: &Document, baseline: &Document) -> Option<String> {
     // Sweeps overload a broker on purpose.
-    let (Measurement::Run(run), Measurement::Run(baseline)) = (measurement, baseline) else {
+    let (Measurement::Run(run), Measurement::Run(baseline)) =
+        (&other.measurement, &baseline.measurement)
+    else {
         return None;
     };
     let missing = run.sends.unacknowledged();
-    (missing > 0 && baseline.sends.unacknowledged() == 0).then(|| {
+    (missing > 0 && baseline.sends.unacknowledged() == 0 && !run.interrupted).then(|| {
         format!(
             "{} records were not acknowledged, and in the baseline all were",
             units::count(missing)
@@ -241,88 +261,34 @@ fn incompleteness(measurement: &Measurement, baseline: &Measurement) -> Option<S
     })
 }
 
-/// A threshold that names the metric wins over one that does not.
-fn allowed_share(thresholds: &[Threshold], metric: &str) -> Option<f64> {
-    let last_for = |name| thresholds.iter().rfind(|threshold| threshold.metric.as_deref() == name);
-    let threshold = last_for(Some(metric))
-        .or_else(|| last_for(None).filter(|_| DEFAULT_METRICS.contains(&metric)));
-    threshold.map(|threshold| threshold.share)
-}
-
-fn value_and_ratio(baseline: &Metric, value: f64) -> [Cell; 2] {
-    let highlight = match baseline.regression(value) {
-        worse if worse > NOISE => Highlight::Bad,
-        worse if worse < -NOISE => Highlight::Good,
-        _ => Highlight::Plain,
-    };
-    let text = match value / baseline.value {
-        ratio if !ratio.is_finite() => "-".to_owned(),
-        ratio if ratio < 0.1 => format!("{ratio:.3}×"),
-        ratio if ratio < 10.0 => format!("{ratio:.2}×"),
-        ratio => format!("{}×", units::figure(ratio)),
-    };
-    [units::figure(value).into(), Cell { text, highlight }]
-}
-
-/// The settings of each result, with those that a sweep varies shown as such.
-pub fn settings(documents: &[&Document]) -> Vec<(&'static str, Vec<String>)> {
-    let first_runs: Option<Vec<_>> =
-        documents.iter().map(|document| document.measurement.runs().first().copied()).collect();
-    let workloads: Vec<_> =
-        first_runs.unwrap_or_default().into_iter().map(|run| &run.workload).collect();
-    let mut rows = side_by_side(&workloads);
-    let mut record_sizes = Vec::new();
-    for (column, document) in documents.iter().enumerate() {
-        match &document.measurement {
-            Measurement::Sweep(sweep) => {
-                if let Some((_, values)) = rows.iter_mut().find(|(name, _)| *name == sweep.setting)
-                {
-                    values[column] = "varied".to_owned();
-                }
-            }
-            Measurement::Lookup(lookup) => {
-                record_sizes.push(units::exact_size(lookup.record_bytes))
-            }
-            Measurement::Run(_) => {}
-        }
-    }
-    if !record_sizes.is_empty() {
-        rows.push(("record-size", record_sizes));
-    }
-    if documents.iter().any(|document| document.machines.len() > 1) {
-        rows.push((
-            "generators",
-            documents.iter().map(|document| document.machines.len().to_string()).collect(),
-        ));
-    }
-    rows
-}
-
-fn differences(results: &[(String, Document)]) -> Vec<String> {
-    let documents: Vec<_> = results.iter().map(|(_, document)| document).collect();
-    let differs = |values: &Vec<String>| values.iter().any(|value| *value != values[0]);
-    let mut warnings = Vec::new();
-    for (setting, values) in settings(&documents).into_iter().filter(|(_, values)| differs(values))
-    {
-        let values: Vec<_> = results
+fn table(baseline: &str, figures: &[Figure], candidates: &[Candidate]) -> Table {
+    let columns = candidates.iter().flat_map(|candidate| [candidate.name, "ratio", ""]);
+    let mut table = Table::new("Metric", [baseline].into_iter().chain(columns));
+    for figure in figures {
+        let show = |estimate| Cell::from(with_margin(estimate, |value| figure.unit.show(value)));
+        let cells = |judged: &Judged| {
+            let highlight = match judged.verdict {
+                Verdict::Better => Highlight::Good,
+                Verdict::Worse => Highlight::Bad,
+                Verdict::Inconclusive => Highlight::Plain,
+            };
+            let ratio = judged.ratio.map_or("-".to_owned(), |it| with_interval(it, ratio_text));
+            let [ratio, word] =
+                [ratio, judged.verdict.word().to_owned()].map(|text| Cell { text, highlight });
+            [show(judged.figure.estimate), ratio, word]
+        };
+        let others = candidates
             .iter()
-            .zip(values)
-            .map(|((name, _), value)| format!("{value} in {name}"))
-            .collect();
-        warnings.push(format!("The workloads differ in {setting}: {}.", values.join(", ")));
+            .flat_map(|it| it.find(figure).map_or(["-", "-", ""].map(Cell::from), cells));
+        table.push(figure.label(), [show(figure.estimate)].into_iter().chain(others));
     }
-    let hardware = |document: &&Document| {
-        document.machines.first().map(|machine| format!("{} × {}", machine.cpus, machine.cpu))
-    };
-    if differs(&documents.iter().filter_map(hardware).collect()) {
-        warnings.push("The generators ran on different CPUs.".to_owned());
+    table
+}
+
+fn ratio_text(ratio: f64) -> String {
+    match ratio {
+        _ if ratio < 0.1 => format!("{ratio:.3}×"),
+        _ if ratio < 10.0 => format!("{ratio:.2}×"),
+        _ => format!("{}×", units::figure(ratio)),
     }
-    if documents.iter().any(|document| document.broker.temporary != documents[0].broker.temporary) {
-        warnings.push(
-            "Only some of the brokers were temporary ones, which share the generator's process \
-             and take half of its CPUs."
-                .to_owned(),
-        );
-    }
-    warnings
 }

@@ -41,7 +41,7 @@ pub fn percentile_distribution(histogram: &Histogram) -> String {
     text + &format!("#[Buckets = {buckets:12}, SubBuckets     = {sub_buckets:12}]\n")
 }
 
-/// A `.hlog` of the intervals after the warm-up, with values in nanoseconds.
+/// A `.hlog` of the intervals after each round's warm-up, with values in nanoseconds.
 pub fn interval_log(run: &Run, latency: fn(&Interval) -> &Latency) -> Result<Vec<u8>> {
     let start = UNIX_EPOCH + Duration::from_millis(run.started_at_unix_ms);
     let (mut log, mut serializer) = (Vec::new(), V2DeflateSerializer::new());
@@ -51,17 +51,22 @@ pub fn interval_log(run: &Run, latency: fn(&Interval) -> &Latency) -> Result<Vec
         .with_base_time(start)
         .with_max_value_divisor(NS_PER_MS)
         .begin_log_with(&mut log, &mut serializer)?;
-    let warmup_seconds = run.workload.warmup.as_secs_f64();
-    for interval in run
-        .timeline
-        .iter()
-        .filter(|interval| interval.start_seconds + interval.seconds / 2.0 > warmup_seconds)
-    {
+    let intervals = run.each_round().iter().flat_map(|round| {
+        let warmup_seconds = round.workload.warmup.as_secs_f64();
+        let later_seconds =
+            round.started_at_unix_ms.saturating_sub(run.started_at_unix_ms) as f64 / 1e3;
+        let measured = round
+            .timeline
+            .iter()
+            .filter(move |it| it.start_seconds + it.seconds / 2.0 > warmup_seconds);
+        measured.map(move |interval| (later_seconds, interval))
+    });
+    for (later_seconds, interval) in intervals {
         let time =
             |seconds| Duration::try_from_secs_f64(seconds).context("the timeline is damaged");
         writer.write_histogram(
             &latency(interval).histogram()?,
-            time(interval.start_seconds)?,
+            time(later_seconds + interval.start_seconds)?,
             time(interval.seconds)?,
             None,
         )?;

@@ -2,21 +2,18 @@
 
 use ringlog_format::units::{self, count, figure};
 
+use super::cells::{whole, with_interval, with_margin};
 use super::table::{Cell, Highlight, Table};
-use ringlog_loadgen_model::result::{Backlog, Cause, Latency, Lookup, Measurement, Run, Sweep};
+use ringlog_loadgen_model::result::{Backlog, Cause, Document, Latency, Measurement, Run, Sweep};
 use ringlog_loadgen_model::workload::Workload;
-
-fn whole(value: f64) -> String {
-    count(value.round() as u64)
-}
-
-fn whole_us(latency: &Latency, value_us: f64) -> String {
-    if latency.count == 0 { "-".to_owned() } else { whole(value_us) }
-}
 
 pub fn latency(run: &Run) -> Table {
     let mut table = Table::new(
-        "Latency (µs)",
+        if run.rounds.is_empty() {
+            "Latency (µs)"
+        } else {
+            "Latency of all rounds together (µs)"
+        },
         Latency::PERCENTILE_NAMES.into_iter().chain(["mean", "records"]),
     );
     let all = &run.latency;
@@ -42,10 +39,15 @@ pub fn latency(run: &Run) -> Table {
 pub fn throughput(run: &Run) -> Table {
     let mut table = Table::new("Throughput", ["records/s", "data/s"]);
     let rates = run.throughput;
-    table.push(
-        "produced",
-        [whole(rates.produced_records_per_second), units::size(rates.produced_bytes_per_second)],
-    );
+    if !run.workload.only_consumes() {
+        table.push(
+            "produced",
+            [
+                whole(rates.produced_records_per_second),
+                units::size(rates.produced_bytes_per_second),
+            ],
+        );
+    }
     if !run.subscriptions.is_empty() {
         table.push(
             "consumed",
@@ -55,6 +57,46 @@ pub fn throughput(run: &Run) -> Table {
             ],
         );
     }
+    table
+}
+
+/// Each figure as the rounds estimate it; empty if there was one round.
+pub fn intervals(run: &Run) -> Table {
+    let title = format!("Over {} rounds", run.rounds.len());
+    let mut table =
+        Table::new(&title, ["estimate", "95% interval", "lowest round", "highest round"]);
+    for figure in run.figures() {
+        let Some([low, high]) = figure.estimate.interval else { continue };
+        let show = |value| figure.unit.show(value);
+        let extreme =
+            |pick| figure.rounds.iter().copied().reduce(pick).map(show).unwrap_or_default();
+        let interval = format!("{} to {}", show(low), show(high));
+        let picks: [fn(f64, f64) -> f64; 2] = [f64::min, f64::max];
+        table.push(
+            figure.label(),
+            [show(figure.estimate.value), interval].into_iter().chain(picks.map(extreme)),
+        );
+    }
+    table
+}
+
+/// What the brokers used; empty unless they were watched.
+pub fn usage(run: &Run) -> Table {
+    let mut table = Table::new("The broker used", [""]);
+    let mut push = |name, of: fn(&Run) -> Option<f64>, show: fn(f64) -> String| {
+        let finite = |round: &Run| of(round).filter(|value| value.is_finite());
+        if let Some(estimate) = run.estimate(finite) {
+            table.push(name, [with_margin(estimate, show)]);
+        }
+    };
+    push("CPUs", |it| Some(it.usage.as_ref()?.cpu_seconds? / it.measured_seconds), figure);
+    push("records per CPU-second", Run::records_per_cpu_second, whole);
+    push("peak memory", |it| Some(it.usage.as_ref()?.peak_memory_bytes? as f64), units::size);
+    push(
+        "disk writes a second",
+        |it| Some(it.usage.as_ref()?.disk_written_bytes? as f64 / it.measured_seconds),
+        units::size,
+    );
     table
 }
 
@@ -122,19 +164,25 @@ pub fn rebalances(run: &Run, max_rows: usize) -> Table {
 }
 
 pub fn sweep(sweep: &Sweep) -> Table {
-    let columns = [
-        "records/s",
-        "data/s",
-        "per batch",
-        "ack p50 µs",
-        "ack p99 µs",
-        "end to end p50 µs",
-        "end to end p99 µs",
-        "",
+    type Column = (&'static str, fn(&Run) -> Option<f64>, fn(f64) -> String);
+    const COLUMNS: [Column; 8] = [
+        ("records/s", |it| Some(it.measured_records() / it.measured_seconds.max(1e-9)), whole),
+        ("data/s", |it| Some(it.measured_bytes_per_second()), units::size),
+        ("per CPU-second", Run::records_per_cpu_second, whole),
+        ("per batch", |it| (it.sends.batches > 0).then(|| it.sends.records_per_batch()), figure),
+        ("ack p50 µs", |it| it.latency.ack.percentile_us("p50"), whole),
+        ("ack p99 µs", |it| it.latency.ack.percentile_us("p99"), whole),
+        ("end to end p50 µs", |it| it.latency.end_to_end.percentile_us("p50"), whole),
+        ("end to end p99 µs", |it| it.latency.end_to_end.percentile_us("p99"), whole),
     ];
-    let mut table = Table::new(&sweep.setting, columns);
+    let is_used = |(_, of, _): &&Column| sweep.points.iter().any(|point| of(&point.run).is_some());
+    let columns: Vec<_> = COLUMNS.iter().filter(is_used).collect();
+    let mut table = Table::new(&sweep.setting, columns.iter().map(|column| column.0).chain([""]));
     for point in &sweep.points {
-        let Run { throughput, latency, sends, .. } = &point.run;
+        let sends = &point.run.sends;
+        let rounds = point.run.each_round();
+        let held =
+            rounds.iter().filter(|it| it.holds(sweep.target.as_ref().map(|it| it.p99_us))).count();
         let note = match () {
             () if point.run.failure().is_some() => {
                 Cell { text: "failed".into(), highlight: Highlight::Bad }
@@ -142,6 +190,10 @@ pub fn sweep(sweep: &Sweep) -> Table {
             () if point.run.interrupted => {
                 Cell { text: "interrupted".into(), highlight: Highlight::Notable }
             }
+            () if (1..rounds.len()).contains(&held) => Cell {
+                text: format!("held {held} of {}", rounds.len()),
+                highlight: Highlight::Notable,
+            },
             () if point.run.generator.was_the_limit => {
                 Cell { text: "generator-bound".into(), highlight: Highlight::Notable }
             }
@@ -151,44 +203,13 @@ pub fn sweep(sweep: &Sweep) -> Table {
             () if point.run.consumers_fell_behind() => {
                 Cell { text: "consumers behind".into(), highlight: Highlight::Notable }
             }
-            () if !point.run.holds(sweep.target.as_ref().map(|it| it.p99_us)) => {
-                Cell { text: "p99 not held".into(), highlight: Highlight::Notable }
-            }
+            () if held == 0 => Cell { text: "p99 not held".into(), highlight: Highlight::Notable },
             () => Cell::default(),
         };
-        let values = [
-            whole(throughput.produced_records_per_second),
-            units::size(throughput.produced_bytes_per_second),
-            figure(sends.records_per_batch()),
-            whole_us(&latency.ack, latency.ack.p50_us),
-            whole_us(&latency.ack, latency.ack.p99_us),
-            whole_us(&latency.end_to_end, latency.end_to_end.p50_us),
-            whole_us(&latency.end_to_end, latency.end_to_end.p99_us),
-        ];
-        table.push(&point.value, values.into_iter().map(Cell::from).chain([note]));
-    }
-    table
-}
-
-pub fn lookup(lookup: &Lookup) -> Table {
-    let mut table = Table::new(
-        "Log size",
-        ["records", "fetches/s", "p50 µs", "p99 µs", "p99.9 µs", "p50 against the first"],
-    );
-    for point in &lookup.points {
-        let latency = &point.cached.latency;
-        let values = [
-            point.records as f64,
-            point.cached.fetches_per_second,
-            latency.p50_us,
-            latency.p99_us,
-            latency.p999_us,
-        ];
-        let ratio = format!("{:.2}×", latency.p50_us / lookup.points[0].cached.latency.p50_us);
-        table.push(
-            units::size(point.log_bytes as f64),
-            values.map(whole).into_iter().chain([ratio]),
-        );
+        let values = columns.iter().map(|(_, of, show)| {
+            point.run.estimate(of).map_or("-".to_owned(), |estimate| with_margin(estimate, show))
+        });
+        table.push(&point.value, values.map(Cell::from).chain([note]));
     }
     table
 }
@@ -204,8 +225,10 @@ pub fn summary(workload: &Workload) -> String {
     };
     let records = show("record-size")
         .map_or("Records from a file".to_owned(), |size| format!("{size} records"));
+    let ramp = workload.ramp_to.map(|rate| format!(" to {}", count(rate))).unwrap_or_default();
     let pace = match workload.rate {
-        Some(rate) => format!("at {}/s", count(rate)),
+        _ if workload.only_consumes() => "read flat out".to_owned(),
+        Some(rate) => format!("at {}{ramp}/s", count(rate)),
         None if workload.seeks_rate => "at a sustainable rate".to_owned(),
         None => "flat out".to_owned(),
     };
@@ -216,8 +239,15 @@ pub fn summary(workload: &Workload) -> String {
             several(workload.topics, "topic"),
             several(workload.partitions, "partition")
         ),
-        several(workload.producers, "producer"),
     ];
+    if let (true, Some(topic)) = (workload.only_consumes(), &workload.topic) {
+        parts = vec![format!("The records of {topic} {pace}")];
+    }
+    parts.extend(show("burst").map(|burst| format!("in bursts of {burst}")));
+    parts.extend(show("arrivals").map(|_| "with Poisson arrivals".to_owned()));
+    parts.extend(show("count").map(|records| format!("{records} in all")));
+    parts.extend(show("driver"));
+    parts.extend((workload.producers > 0).then(|| several(workload.producers, "producer")));
     match (workload.assigned_subscriptions(), several(workload.consumers, "consumer")) {
         (0, _) => {}
         (1, consumers) => parts.push(consumers),
@@ -232,7 +262,8 @@ pub fn summary(workload: &Workload) -> String {
             several(workload.consumers, "member")
         ));
     }
-    parts.extend(show("acks").map(|acks| format!("acks={acks}")));
+    parts
+        .extend(show("acks").filter(|_| workload.producers > 0).map(|acks| format!("acks={acks}")));
     parts.join(", ")
 }
 
@@ -244,7 +275,7 @@ pub fn notes(measurement: &Measurement) -> Vec<String> {
     if any_run(|workload| workload.seeks_rate) {
         notes.push("The rate is a little below the highest that trial runs sustained.".into());
     }
-    if any_run(|workload| workload.rate.is_none()) {
+    if any_run(|workload| workload.rate.is_none() && !workload.only_consumes()) {
         notes.push(
             "Flat out, latency is mostly the wait in the producer's full buffer. To judge a \
              broker's latency, give a rate."
@@ -260,21 +291,20 @@ fn findings(measurement: &Measurement) -> Vec<String> {
         Measurement::Sweep(sweep) => Vec::from_iter(sweep.target.as_ref().map(|target| {
             let p99 = units::microseconds(target.p99_us);
             match target.highest_rate {
-                Some(rate) => format!(
-                    "The highest rate that held a p99 of {p99} is {} records/s.",
-                    count(rate)
+                Some(_) => format!(
+                    "The highest rate that held a p99 of {p99} is {} records/s. {}",
+                    with_interval(target.estimate(), whole),
+                    match Vec::from_iter(target.highest_rates.iter().copied().map(count)) {
+                        found if found.len() > 1 =>
+                            format!("The searches found {}.", found.join("; ")),
+                        _ => "Another search can find a very different rate: use --repeat."
+                            .to_owned(),
+                    }
                 ),
                 None => format!("No rate that was tried held a p99 of {p99}."),
             }
         })),
-        Measurement::Lookup(Lookup { points, .. }) => match points.as_slice() {
-            [first, .., last] => vec![format!(
-                "In a log {} times as large, the median fetch took {:.2} times as long.",
-                figure(last.log_bytes as f64 / first.log_bytes as f64),
-                last.cached.latency.p50_us / first.cached.latency.p50_us
-            )],
-            _ => Vec::new(),
-        },
+        Measurement::Lookup(lookup) => crate::lookup::notes(lookup),
     }
 }
 
@@ -293,8 +323,9 @@ fn backlog(Backlog { records, build_seconds, drain_seconds }: Backlog) -> String
 }
 
 /// The outcome of the check in one sentence.
-pub fn verdict(measurement: &Measurement) -> (Highlight, String) {
-    if let Some(failure) = measurement.failure() {
+pub fn verdict(document: &Document) -> (Highlight, String) {
+    let measurement = &document.measurement;
+    if let Some(failure) = document.failure() {
         return (Highlight::Bad, format!("FAILED: {failure}."));
     }
     let runs = measurement.runs();
@@ -308,6 +339,10 @@ pub fn verdict(measurement: &Measurement) -> (Highlight, String) {
         (Measurement::Lookup(lookup), ..) if !lookup.points.is_empty() => {
             (Highlight::Good, "Every fetch brought the record at its offset.".to_owned())
         }
+        (_, 0, _) if total(|run| run.check.foreign) > 0 => (
+            Highlight::Notable,
+            "The records were written by others, so none was checked.".to_owned(),
+        ),
         (_, 0, _) => (Highlight::Notable, "No record was read, so none was checked.".to_owned()),
         (_, verified, 0) => {
             (Highlight::Good, format!("Checked all {} records read: {clean}.", count(verified)))

@@ -3,8 +3,9 @@
 use ringlog_format::units;
 use ringlog_loadgen_model::console::print_line;
 
+use super::comparison::Comparison;
 use super::table::Table;
-use super::tables;
+use super::{lookup, setup, tables, tail};
 use ringlog_loadgen_model::result::{Document, Measurement};
 use ringlog_loadgen_model::workload::{Workload, settings};
 
@@ -30,21 +31,40 @@ pub fn print_warnings(warnings: &[String]) {
     warnings.iter().for_each(|warning| print_line(&format!("Warning: {warning}")));
 }
 
+/// Says what was measured, and what its acknowledgements promised.
+fn print_subject(prefix: &str, document: &Document) {
+    let promise = setup::promise(document).map(|it| format!(" A record is acknowledged {it}."));
+    print_line(&format!("{prefix}{}.{}", setup::broker(document), promise.unwrap_or_default()));
+}
+
+pub fn print_comparison(comparison: &Comparison) {
+    print_line("");
+    comparison.results.iter().for_each(|(name, it)| print_subject(&format!("{name} is "), it));
+    print_warnings(&comparison.warnings);
+    print_table(&comparison.table);
+    print_line("");
+    comparison.conclusions.iter().for_each(|(_, conclusion)| print_line(conclusion));
+}
+
 /// Prints a result, ending in its main table.
 pub fn print_document(document: &Document) {
     let measurement = &document.measurement;
     print_line("");
+    print_subject("Measured ", document);
     print_warnings(measurement.warnings());
-    print_line(&tables::verdict(measurement).1);
+    print_line(&tables::verdict(document).1);
     tables::notes(measurement).iter().for_each(|note| print_line(note));
     match measurement {
         Measurement::Run(run) => {
             let sends = &run.sends;
             let [acknowledged, failed, timed_out] =
                 [sends.acknowledged, sends.failed, sends.timed_out].map(units::count);
-            print_line(&format!(
-                "Sends: {acknowledged} acknowledged, {failed} failed, {timed_out} timed out."
-            ));
+            if !run.workload.only_consumes() {
+                print_line(&format!(
+                    "Sends: {acknowledged} acknowledged, {failed} failed, {timed_out} timed out."
+                ));
+            }
+            tail::notes(run).iter().for_each(|note| print_line(note));
             if run.workload.is_transactional() {
                 let [committed, aborted] =
                     [sends.transactions_committed, sends.transactions_aborted].map(units::count);
@@ -58,10 +78,13 @@ pub fn print_document(document: &Document) {
                 ));
             }
             print_table(&tables::rebalances(run, MAX_REBALANCE_ROWS));
+            print_table(&tail::stages(run));
+            print_table(&tables::usage(run));
             print_table(&tables::throughput(run));
             print_table(&tables::latency(run));
+            print_table(&tables::intervals(run));
         }
         Measurement::Sweep(sweep) => print_table(&tables::sweep(sweep)),
-        Measurement::Lookup(lookup) => print_table(&tables::lookup(lookup)),
+        Measurement::Lookup(lookup) => print_table(&lookup::table(lookup)),
     }
 }

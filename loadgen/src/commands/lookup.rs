@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use ringlog_format::units::{self, parse_size};
 
-use super::{TargetArgs, Verdict};
+use super::measuring::Measuring;
+use super::verdict::Verdict;
 use ringlog_loadgen_engine::lookup::{self, Plan};
 use ringlog_loadgen_model::result::Measurement;
 use ringlog_loadgen_model::workload::Workload;
@@ -15,7 +16,7 @@ use ringlog_loadgen_model::workload::Workload;
 #[derive(Args)]
 pub struct Lookup {
     #[command(flatten)]
-    target_args: TargetArgs,
+    measuring: Measuring,
     /// The size of the log at the first measurement; it grows fourfold for each of the next
     #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = parse_size)]
     min_size: u64,
@@ -52,7 +53,9 @@ impl Lookup {
             growing.take_while(|bytes| *bytes < self.max_size).chain([self.max_size]).collect();
         let plan =
             Plan { topic, log_sizes, record_bytes: self.record_size, duration: self.duration };
-        self.target_args
-            .measure(async |target| lookup::run(target, plan).await.map(Measurement::Lookup))
+        self.measuring.measure(Default::default(), &plan.topic.clone(), async |targets| {
+            ensure!(targets.len() == 1, "lookup takes one target");
+            Ok(vec![Measurement::Lookup(lookup::run(&targets[0], plan).await?)])
+        })
     }
 }

@@ -4,10 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-
-use super::{Verdict, ensure_apart, load_results, publish};
-use crate::output;
 use ringlog_loadgen_model::result::merge::merge;
+use ringlog_loadgen_report::terminal;
+
+use super::results;
+use super::verdict::Verdict;
+use crate::output::OutputArgs;
 
 /// Join the results of generators that ran side by side into one
 #[derive(Args)]
@@ -15,16 +17,17 @@ pub struct Merge {
     /// Result directories or files
     #[arg(value_name = "RESULT", required = true, num_args = 2..)]
     results: Vec<PathBuf>,
-    /// Write the merged result and its report here
-    #[arg(short, long, value_name = "DIR")]
-    output: Option<PathBuf>,
+    #[command(flatten)]
+    output: OutputArgs,
 }
 
 impl Merge {
     pub fn execute(self) -> Result<Verdict> {
-        ensure_apart(&self.results, self.output.as_deref())?;
-        let merged = merge(&load_results(&self.results)?)?;
-        self.output.as_deref().map(output::prepare_directory).transpose()?;
-        publish(&merged, self.output.as_deref())
+        self.output.ensure_apart(&self.results)?;
+        let merged = [(String::new(), merge(&results::load(&self.results)?)?)];
+        self.output.prepare(&[""])?;
+        let written = self.output.write(&merged, None);
+        terminal::print_document(&merged[0].1);
+        written.map(|()| Verdict::of(merged[0].1.failure().is_none()))
     }
 }

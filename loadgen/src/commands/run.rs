@@ -1,22 +1,23 @@
-//! `run`: one workload, once.
+//! `run`: one workload, for one round or several.
 
 use anyhow::Result;
 use clap::Args;
+use ringlog_loadgen_engine::rounds;
 use ringlog_loadgen_model::console;
-
-use super::workload_flags::WorkloadFlags;
-use super::{TargetArgs, Verdict};
-use ringlog_loadgen_engine as engine;
 use ringlog_loadgen_model::result::Measurement;
 use ringlog_loadgen_model::workload::Workload;
 use ringlog_loadgen_report::terminal;
+
+use super::measuring::Measuring;
+use super::verdict::Verdict;
+use super::workload_flags::{Resolved, WorkloadFlags};
 
 /// Produce and consume, time every record and check it
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]
-    target_args: TargetArgs,
-    /// Print the workload that the file and the flags add up to, and stop
+    measuring: Measuring,
+    /// Print the workload that the files and the flags add up to, and stop
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -25,8 +26,8 @@ pub struct Run {
 
 impl Run {
     pub fn execute(self) -> Result<Verdict> {
-        let (workload, notes) = self.workload.resolve(Workload::default())?;
-        engine::validate(&workload)?;
+        let Resolved { workload, target, notes } = self.workload.resolve(Workload::default())?;
+        self.measuring.validate(&workload)?;
         for name in workload.idle_settings() {
             console::eprint_line(&format!("The setting {name} has no effect on this workload."));
         }
@@ -34,11 +35,15 @@ impl Run {
             terminal::print_workload(&workload);
             return Ok(Verdict::Passed);
         }
-        self.target_args.measure(async |target| {
+        self.measuring.measure(target, &workload, async |targets| {
             console::eprint_line(&terminal::summary(&workload));
-            let mut run = engine::run(target, &workload).await?;
-            run.warnings.extend(notes);
-            Ok(Measurement::Run(Box::new(run)))
+            let count = self.measuring.rounds(targets.len(), 1);
+            let runs = rounds::run(targets, &workload, count).await?;
+            let measurement = |mut run: ringlog_loadgen_model::result::Run| {
+                run.warnings.extend(notes.clone());
+                Measurement::Run(Box::new(run))
+            };
+            Ok(runs.into_iter().map(measurement).collect())
         })
     }
 }

@@ -5,7 +5,7 @@ use clap::Args;
 use ringlog::{Broker, Config};
 use ringlog_loadgen_launcher::hosted::{self, Started};
 
-use super::Verdict;
+use super::verdict::Verdict;
 
 #[derive(Args)]
 pub struct Serve {}

@@ -5,27 +5,41 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
+use ringlog_loadgen_engine::target::TargetSpec;
 
 use ringlog_loadgen_model::workload::settings::{self, Setting};
 use ringlog_loadgen_model::workload::{Workload, file};
 
+use super::driver_file;
+
 const FILE: &str = "workload";
+const DRIVER_FILE: &str = "driver-file";
+
+/// What the flags and files add up to.
+pub struct Resolved {
+    pub workload: Workload,
+    /// The broker that a driver file names, or else a temporary one.
+    pub target: TargetSpec,
+    /// A sentence for each thing in the files that cannot be honoured.
+    pub notes: Vec<String>,
+}
 
 pub struct WorkloadFlags {
     file: Option<PathBuf>,
+    driver_file: Option<PathBuf>,
     values: Vec<(&'static Setting, String)>,
 }
 
 impl WorkloadFlags {
-    /// Lays the file over `defaults`, and the flags over that. Also returns what cannot be honoured.
-    pub fn resolve(&self, defaults: Workload) -> Result<(Workload, Vec<String>)> {
-        let mut workload = defaults;
-        let notes = self
-            .file
-            .as_ref()
-            .map(|path| file::apply(path, &mut workload))
-            .transpose()?
-            .unwrap_or_default();
+    /// Lays the files over `defaults`, and the flags over that.
+    pub fn resolve(&self, defaults: Workload) -> Result<Resolved> {
+        let (mut workload, mut target, mut notes) = (defaults, TargetSpec::default(), Vec::new());
+        if let Some(path) = &self.driver_file {
+            notes.extend(driver_file::apply(path, &mut workload, &mut target)?);
+        }
+        if let Some(path) = &self.file {
+            notes.extend(file::apply(path, &mut workload)?);
+        }
         let shapes_values =
             |name: &str| ["record-size", "compressibility", "payload-pool"].contains(&name);
         if let Some((generated, _)) =
@@ -42,7 +56,7 @@ impl WorkloadFlags {
             setting.apply(&mut workload, value)?;
         }
         notes.iter().for_each(|note| console::eprint_line(note));
-        Ok((workload, notes))
+        Ok(Resolved { workload, target, notes })
     }
 }
 
@@ -74,6 +88,13 @@ impl Args for WorkloadFlags {
             .arg(file.help(
                 "A YAML file of these settings, or an OpenMessaging workload; flags override it",
             ))
+            .arg(
+                Arg::new(DRIVER_FILE)
+                    .long(DRIVER_FILE)
+                    .value_name("FILE")
+                    .value_parser(value_parser!(PathBuf))
+                    .help("An OpenMessaging driver file for Kafka or Redpanda; flags override it"),
+            )
             .args(settings::ALL.iter().map(flag))
     }
 
@@ -93,6 +114,7 @@ impl FromArgMatches for WorkloadFlags {
         };
         Ok(Self {
             file: matches.get_one(FILE).cloned(),
+            driver_file: matches.get_one(DRIVER_FILE).cloned(),
             values: settings::ALL.iter().flat_map(given).collect(),
         })
     }

@@ -29,7 +29,7 @@ pub struct TransactionState {
 
 /// A batch that waits for the end of its transaction.
 struct StoredBatch {
-    partition: usize,
+    slot: usize,
     sequences: Vec<u64>,
     sent_at: Option<Instant>,
 }
@@ -47,10 +47,10 @@ impl TransactionState {
     }
 
     /// Says whether the report has been dealt with for now.
-    pub fn hold(&mut self, report: &BatchReport<'_>) -> bool {
+    pub fn hold(&mut self, slot: usize, report: &BatchReport<'_>) -> bool {
         if !self.is_deliberate_abort && report.result.is_ok() {
-            let (partition, sequences) = (report.partition as usize, report.tokens.to_vec());
-            self.stored.push(StoredBatch { partition, sequences, sent_at: report.sent_at });
+            let sequences = report.tokens.to_vec();
+            self.stored.push(StoredBatch { slot, sequences, sent_at: report.sent_at });
         }
         self.is_deliberate_abort || report.result.is_ok()
     }
@@ -71,11 +71,13 @@ impl ProducerState {
         let (transactions, streams) =
             (&mut *self.transactions.borrow_mut(), &mut *self.streams.borrow_mut());
         let mut meter = worker.meter_now();
-        for StoredBatch { partition, sequences, sent_at } in transactions.stored.drain(..) {
-            let Some(stream) = streams.get_mut(partition) else { continue };
+        for StoredBatch { slot, sequences, sent_at } in transactions.stored.drain(..) {
+            let (stream, place) = (&mut streams[slot], worker.shared.place(self.set, slot));
             let records = sequences.iter().filter_map(|&it| stream.answer(it, failure.is_none()));
             match failure {
-                None => meter.acknowledged(records, sent_at.map(|at| worker.shared.at_ns(at))),
+                None => {
+                    meter.acknowledged(place, records, sent_at.map(|at| worker.shared.at_ns(at)))
+                }
                 Some(error) => records.for_each(|it| meter.failed(it, error.is_timeout(), error)),
             }
         }
@@ -142,7 +144,6 @@ impl ProducerTask {
     /// They are stored before the abort, or the client would simply drop them.
     async fn write_records_to_abort(&mut self) -> Result<(), Error> {
         let shared = Arc::clone(&self.worker.shared);
-        let topic = shared.topics[self.state.topic].as_str();
         let now_ns = shared.now_ns();
         let stamp =
             Stamp { producer: self.state.number, sequence: 0, due_ns: now_ns, sent_ns: now_ns };
@@ -151,9 +152,10 @@ impl ProducerTask {
         {
             let key = shared.keys.draw(index, &mut self.rng);
             let key = key.as_ref().map(|key| key.as_slice());
-            let partition = self.producer.partition_for(topic, key).await?;
+            let partition =
+                self.producer.partition_for(self.state.topic(&shared, index), key).await?;
             shared.payloads.fill(index, &mut self.rng, &mut self.value);
-            self.stamp_and_send(partition, key, stamp, Some(DELIBERATE_ABORT)).await?;
+            self.stamp_and_send(index, partition, key, stamp, Some(DELIBERATE_ABORT)).await?;
         }
         self.producer.flush().await
     }

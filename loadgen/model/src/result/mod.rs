@@ -50,6 +50,9 @@ pub struct Document {
     /// Results that share this took turns round by round, so that their rounds compare in pairs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turns: Option<String>,
+    /// Whether it was stopped before all that was asked for had been measured.
+    #[serde(default)]
+    pub incomplete: bool,
     /// The thresholds that it was given and did not meet.
     #[serde(default)]
     pub missed: Vec<String>,
@@ -75,6 +78,7 @@ impl Document {
             broker,
             machines: vec![Machine::this()],
             turns: None,
+            incomplete: false,
             missed: Vec::new(),
             measurement,
         }
@@ -90,6 +94,10 @@ impl Document {
         }
         let whole = WithFigures { document: self, figures: self.measurement.figures() };
         Ok(serde_json::to_string_pretty(&whole)? + "\n")
+    }
+
+    pub fn was_interrupted(&self) -> bool {
+        self.incomplete || self.measurement.runs().iter().any(|run| run.interrupted)
     }
 
     /// Why it counts as a failure, if it does.

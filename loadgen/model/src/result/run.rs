@@ -41,6 +41,9 @@ pub struct Run {
     /// What the figures above were [pooled](Run::pool) from; empty if there was one round.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rounds: Vec<Run>,
+    /// Why no more rounds could be run, if none could.
+    #[serde(default)]
+    pub error: Option<String>,
 }
 
 /// Over the measured time. Bytes are those of keys and values, before compression.
@@ -238,8 +241,15 @@ impl Run {
             Some(error) if self.sends.acknowledged == 0 && !self.interrupted => {
                 Some(format!("no record was acknowledged: {error}"))
             }
-            _ => None,
+            _ => self.error.clone(),
         }
+    }
+
+    /// What its acknowledgements promised, as far as is known, if it had any.
+    pub fn promise(&self) -> Option<Durability> {
+        let Workload { acks, replication_factor: replicas, producers, .. } = self.workload;
+        let unknown = Durability { acks, replicas, min_in_sync: None, synced: None };
+        (producers > 0).then(|| self.durability.unwrap_or(unknown))
     }
 
     /// Whether `reached` is less than `wanted`, both a second, by more than the odd record at the
@@ -248,9 +258,17 @@ impl Run {
         (wanted * KEPT_UP_SHARE - reached) * self.measured_seconds > 2.0
     }
 
+    /// The records that fell due in each second of the measured time, if there was a schedule.
+    /// Random gaps and bursts make that differ from the rate.
+    pub fn offered_per_second(&self) -> Option<f64> {
+        let due = [self.latency.ack.count, self.latency.failed.count, self.sends.unsent];
+        let due: f64 = due.into_iter().map(|records| records as f64).sum();
+        self.workload.mean_rate().map(|_| due / self.measured_seconds.max(1e-9))
+    }
+
     /// Whether fewer records were acknowledged than a fixed rate asked for.
     pub fn producers_fell_behind(&self) -> bool {
-        let wanted = self.workload.mean_rate().unwrap_or(0.0);
+        let wanted = self.offered_per_second().unwrap_or(0.0);
         self.falls_short(self.throughput.produced_records_per_second, wanted)
     }
 
@@ -283,6 +301,14 @@ impl Run {
                 0 => self.throughput.consumed_records_per_second,
                 _ => self.throughput.produced_records_per_second,
             }
+    }
+
+    /// The bytes of those records.
+    pub fn measured_bytes_per_second(&self) -> f64 {
+        match self.workload.producers {
+            0 => self.throughput.consumed_bytes_per_second,
+            _ => self.throughput.produced_bytes_per_second,
+        }
     }
 
     pub fn records_per_cpu_second(&self) -> Option<f64> {

@@ -27,10 +27,14 @@ pub fn apply(path: &Path, workload: &mut Workload) -> Result<Vec<String>> {
     apply_fields(path, workload).with_context(|| format!("workload file {}", path.display()))
 }
 
-fn apply_fields(path: &Path, workload: &mut Workload) -> Result<Vec<String>> {
+pub fn read_fields(path: &Path) -> Result<Vec<yaml::Field>> {
     let text = String::from_utf8(read_bounded(path, MAX_FILE_BYTES)?);
     let text = text.ok().filter(|text| !text.contains('\0')).context("it is not UTF-8 text")?;
-    let fields = yaml::fields(text.trim_start_matches('\u{feff}'))?;
+    yaml::fields(text.trim_start_matches('\u{feff}'))
+}
+
+fn apply_fields(path: &Path, workload: &mut Workload) -> Result<Vec<String>> {
+    let fields = read_fields(path)?;
     let folder = path.parent().unwrap_or(Path::new(""));
     if open_messaging::recognises(&fields) {
         return open_messaging::apply(&fields, folder, workload);

@@ -4,32 +4,28 @@
 pub mod file;
 mod open_messaging;
 pub mod settings;
-mod yaml;
+mod shares;
+mod validation;
+pub mod yaml;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use ringlog_format::units::{self, GIB, KIB, MIB};
+use ringlog_format::units::{GIB, KIB};
 use serde::{Deserialize, Serialize};
 
-/// Each client costs a connection and buffers; beyond this, run several generators and merge.
+/// Each client costs connections and buffers.
 const MAX_CLIENTS: u64 = 20_000;
-/// The checker keeps a few words for each producer, partition and subscription.
-const MAX_CHECKED_STREAMS: u64 = 8_000_000;
-/// The pool of random payloads is held in memory.
-const MAX_POOL_BYTES: u64 = GIB;
+/// Where topics must share clients, they leave so few that their connections find enough ports.
+const SHARED_CLIENTS: u64 = 5_000;
+/// What a run that only consumes reads from its new topics, unless it is given a count.
+const READ_BYTES: u64 = GIB;
 
 /// Brokers remember this many batches of a producer in each partition.
 const MAX_IDEMPOTENT_IN_FLIGHT: u64 = 5;
 
-/// The default of `max.request.size`.
-const DEFAULT_REQUEST_BYTES: u64 = MIB;
-
-/// The default of `transaction.timeout.ms`.
-const DEFAULT_TRANSACTION_TIMEOUT_MS: u64 = 60_000;
 const DEFAULT_ABORT_SHARE: f64 = 0.1;
 
 /// Kafka properties or topic settings, by name.
@@ -43,6 +39,8 @@ pub struct Workload {
     pub topic: Option<String>,
     pub topics: u32,
     pub partitions: u32,
+    /// Unset means one, or as many as keep the clients within their limit.
+    pub topics_per_client: Option<u32>,
     /// 0 stands for the cluster's default, until the topics exist.
     pub replication_factor: u32,
     pub topic_configs: Properties,
@@ -207,6 +205,7 @@ impl Default for Workload {
             topic: None,
             topics: 1,
             partitions: 4,
+            topics_per_client: None,
             replication_factor: 0,
             topic_configs: Properties::new(),
             producers: 1,
@@ -273,11 +272,66 @@ impl Workload {
         Some((rate as f64).midpoint(self.ramp_to.unwrap_or(rate) as f64))
     }
 
-    /// Producers and consumers over all topics, with the member that churn adds to each group.
-    pub fn clients(&self) -> u64 {
+    /// Producers and consumers of one set of topics, with the member that churn adds to each group.
+    fn clients_per_set(&self) -> u64 {
         let churning_consumers = if self.churn.is_zero() { 0 } else { self.groups };
         let consumers = u64::from(self.subscriptions()) * u64::from(self.consumers);
-        u64::from(self.topics) * (u64::from(self.producers + churning_consumers) + consumers)
+        u64::from(self.producers + churning_consumers) + consumers
+    }
+
+    /// How many sets the topics fall into, each with its own clients. A set is usually one topic.
+    pub fn topic_sets(&self) -> u32 {
+        match self.topics_per_client {
+            Some(each) => self.topics.div_ceil(each),
+            None if u64::from(self.topics) * self.clients_per_set() <= MAX_CLIENTS => self.topics,
+            None => {
+                let most_sets = (SHARED_CLIENTS / self.clients_per_set()).max(1) as u32;
+                self.topics.div_ceil(self.topics.div_ceil(most_sets))
+            }
+        }
+    }
+
+    /// The size of the largest set. The others have that many topics, or one fewer.
+    pub fn topics_per_set(&self) -> u32 {
+        self.topics.div_ceil(self.topic_sets())
+    }
+
+    pub fn clients(&self) -> u64 {
+        u64::from(self.topic_sets()) * self.clients_per_set()
+    }
+
+    /// Whether the run reads what is there already, and so ends with its logs.
+    pub fn only_consumes(&self) -> bool {
+        self.producers == 0
+    }
+
+    /// Whether the warm-up has no fixed length. A run with an end of its own has no time to spare.
+    pub fn awaits_settling(&self) -> bool {
+        self.settles && self.count.is_none() && !self.only_consumes()
+    }
+
+    /// The least that the warm-up takes.
+    pub fn least_warmup(&self) -> Duration {
+        match self.only_consumes() || self.settles && self.count.is_some() {
+            true => Duration::ZERO,
+            false => self.warmup,
+        }
+    }
+
+    /// The unmeasured run that gives one that only consumes its records.
+    pub fn filling(&self) -> Self {
+        let usual = (READ_BYTES / self.record_size.mean_bytes().max(100)).max(1);
+        Self {
+            producers: 1,
+            consumers: 0,
+            groups: 0,
+            churn: Duration::ZERO,
+            rate: None,
+            count: Some(self.count.unwrap_or(usual)),
+            topics_per_client: Some(self.topics_per_set()),
+            warmup: Duration::ZERO,
+            ..self.clone()
+        }
     }
 
     /// The producer's Kafka properties.
@@ -313,110 +367,6 @@ impl Workload {
 
     fn producer_number(&self, property: &str) -> Option<u64> {
         self.producer_properties.get(property)?.parse().ok()
-    }
-
-    /// Settings that were changed, but depend on another that is not in use.
-    pub fn idle_settings(&self) -> impl Iterator<Item = &'static str> {
-        let defaults = Self::default();
-        [
-            ("key-count", self.key_count != defaults.key_count && self.keys == Keys::None),
-            (
-                "zipf-exponent",
-                self.zipf_exponent != defaults.zipf_exponent && self.keys != Keys::Zipf,
-            ),
-            ("abort-share", self.abort_share.is_some() && !self.is_transactional()),
-            ("backlog-drain", self.backlog_drain != defaults.backlog_drain && self.backlog == 0),
-            (
-                "payload-split",
-                self.payload_split != defaults.payload_split && self.payload_file.is_none(),
-            ),
-            (
-                "record-size",
-                self.record_size != defaults.record_size
-                    && self.payload_file.is_some()
-                    && self.payload_split == PayloadSplit::Lines,
-            ),
-            (
-                "compressibility",
-                self.compressibility != defaults.compressibility && self.payload_file.is_some(),
-            ),
-        ]
-        .into_iter()
-        .filter_map(|(name, is_idle)| is_idle.then_some(name))
-    }
-
-    /// Refuses settings that are fine alone but impossible together.
-    pub fn validate(&self) -> Result<()> {
-        ensure!(
-            self.topic.is_none() || self.topics == 1,
-            "topic names a single topic, but topics is {}; leave one of them out",
-            self.topics
-        );
-        ensure!(
-            self.idempotence != Some(true) || self.acks == Acks::All,
-            "idempotence needs acks=all; turn it off, or leave acks alone"
-        );
-        ensure!(
-            !self.is_transactional() || self.is_idempotent(),
-            "transactions need idempotence, and so acks=all"
-        );
-        let records = u64::from(self.transaction_size)
-            .saturating_mul(u64::from(self.topics) * u64::from(self.producers));
-        let filling_ms = self.rate.map_or(0, |rate| records.saturating_mul(1_000) / rate);
-        ensure!(
-            filling_ms
-                < self
-                    .producer_number("transaction.timeout.ms")
-                    .unwrap_or(DEFAULT_TRANSACTION_TIMEOUT_MS),
-            "at this rate a transaction takes {} to fill, which is longer than transaction.timeout.ms",
-            units::duration(Duration::from_millis(filling_ms))
-        );
-        ensure!(self.groups == 0 || self.consumers > 0, "groups need at least one consumer");
-        ensure!(self.churn.is_zero() || self.groups > 0, "churn needs groups; add --groups 1");
-        ensure!(
-            self.backlog == 0 || self.subscriptions() > 0,
-            "a backlog needs consumers to drain it"
-        );
-        ensure!(
-            self.backlog == 0 || self.rate.is_some(),
-            "a backlog needs a fixed rate: consumers might never catch up with producers that run flat out"
-        );
-        ensure!(
-            self.clients() <= MAX_CLIENTS,
-            "this workload has {} producers and consumers, and one generator runs at most {}; split it over several and merge their results",
-            units::count(self.clients()),
-            units::count(MAX_CLIENTS)
-        );
-        let factors = [self.topics, self.partitions, self.producers, self.subscriptions().max(1)];
-        let streams = factors.into_iter().map(u64::from).fold(1, u64::saturating_mul);
-        ensure!(
-            streams <= MAX_CHECKED_STREAMS,
-            "topics × partitions × producers × subscriptions is {}, and one generator checks at most {}",
-            units::count(streams),
-            units::count(MAX_CHECKED_STREAMS)
-        );
-        let pool_bytes = u64::from(self.payload_pool.unwrap_or(1)) * self.record_size.max_bytes;
-        ensure!(
-            pool_bytes <= MAX_POOL_BYTES,
-            "payload-pool × record-size is {}, above the limit of {}",
-            units::size(pool_bytes as f64),
-            units::exact_size(MAX_POOL_BYTES)
-        );
-        // The client would cut batches down to it without a word, and refuse such records.
-        let request_bytes =
-            self.producer_number("max.request.size").unwrap_or(DEFAULT_REQUEST_BYTES);
-        for (setting, bytes) in
-            [("batch-size", self.batch_size), ("record-size", self.record_size.max_bytes)]
-        {
-            ensure!(
-                bytes <= request_bytes,
-                "{setting} {} does not fit in a request of {}; raise that with --producer-property \
-                 max.request.size=BYTES, and the topic's limit with --topic-config max.message.bytes=BYTES",
-                units::exact_size(bytes),
-                units::exact_size(request_bytes)
-            );
-        }
-        Ok(())
     }
 }
 

@@ -40,7 +40,7 @@ pub fn recognises(fields: &[Field]) -> bool {
 /// Returns a note for each field that cannot be honoured.
 pub fn apply(fields: &[Field], folder: &Path, workload: &mut Workload) -> Result<Vec<String>> {
     // That benchmark's defaults, where they differ from ours.
-    workload.warmup = Duration::from_secs(60);
+    (workload.warmup, workload.settles) = (Duration::from_secs(60), false);
     workload.fan_out = Some(0);
     workload.rate = None;
 

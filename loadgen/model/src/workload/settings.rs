@@ -9,7 +9,7 @@ use clap::ValueEnum;
 use ringlog_format::units::{self, GIB, MIB, TIB};
 
 use super::is_about_security;
-use super::{Keys, Properties, SizeRange, Workload};
+use super::{Arrivals, Burst, Driver, Keys, Properties, SizeRange, Workload};
 
 /// Far above what brokers accept by default, yet small enough to hold many in memory.
 pub const MAX_RECORD_BYTES: u64 = 64 * MIB;
@@ -23,6 +23,8 @@ const MAX_COUNT: u32 = 1_000_000;
 const MAX_SUBSCRIPTIONS: u32 = 1_000;
 /// Some transactions must be left to carry the records.
 const MAX_ABORT_SHARE: f64 = 0.9;
+/// At a million records a second, these take the longest duration.
+const MAX_RECORDS: u64 = 2_592_000_000_000;
 const MAX_THREADS: u32 = 1_024;
 /// Kafka's limit.
 const MAX_TOPIC_NAME_BYTES: usize = 249;
@@ -57,10 +59,18 @@ impl Setting {
             "linger-ms" => "linger",
             "producer-properties" => "producer-property",
             "consumer-properties" => "consumer-property",
+            "broker-settings" => "broker-setting",
             "topic-configs" => "topic-config",
             other => other,
         };
         ALL.iter().find(|setting| setting.name == name)
+    }
+
+    /// Whether it is part of what a broker is asked to do, so that results in which it differs are
+    /// of unlike workloads. The others concern the measuring, or the broker itself.
+    pub fn shapes_load(&self) -> bool {
+        !["warmup", "duration", "count", "topic", "threads", "shards", "broker-setting"]
+            .contains(&self.name)
     }
 
     pub fn apply(&self, workload: &mut Workload, value: &str) -> Result<()> {
@@ -102,20 +112,33 @@ pub static ALL: &[Setting] = &[
         help: "Records a second over all producers; max runs flat out, and sustainable finds a rate by trial runs",
         set: set_rate, show: show_rate,
     },
-    setting!("warmup" "TIME", "Load that is checked but not measured",
-        warmup = |text| time(text, Duration::ZERO), |w| Some(units::duration(w.warmup))),
+    setting!("ramp-to" "COUNT", "Change the rate evenly to this over the measured time",
+        ramp_to = ramp_to, |w| w.ramp_to.map(|rate| format!("{}/s", units::count(rate)))),
+    setting!("burst" "TIME/TIME", "Send the records of each period in its first part, such as 100ms/1s",
+        burst = burst, |w| w.burst.map(|it| format!("{} / {}", units::duration(it.length), units::duration(it.period)))),
+    setting!("arrivals" "even|poisson", "Space records evenly, which is the default, or at random",
+        arrivals = choice, |w| (w.arrivals != Arrivals::Even).then(|| choice_name(w.arrivals))),
+    Setting {
+        name: "warmup", placeholder: "TIME|auto",
+        help: "Load that is checked but not measured; auto goes on until the figures settle",
+        set: set_warmup, show: show_warmup,
+    },
     setting!("duration" "TIME", "How long to measure",
-        duration = |text| time(text, 10 * MILLISECOND), |w| Some(units::duration(w.duration))),
+        duration = |text| time(text, 10 * MILLISECOND), |w| (w.count.is_none() || w.only_consumes()).then(|| units::duration(w.duration))),
+    setting!("count" "COUNT", "Measure this many records, however long that takes",
+        count = records, |w| w.count.map(units::count)),
     setting!("topic" "NAME", "Use this topic; one that exists already is neither changed nor removed",
         topic = topic_name, |w| w.topic.clone()),
     setting!("topics" "COUNT", "Topics to create",
         topics = |text| count(text, 1..=MAX_COUNT), |w| number(w.topics)),
     setting!("partitions" "COUNT", "Partitions of each topic",
         partitions = |text| count(text, 1..=MAX_COUNT), |w| number(w.partitions)),
-    setting!("replication-factor" "COUNT", "Replicas of each partition",
-        replication_factor = |text| count(text, 1..=i16::MAX as u32), |w| number(w.replication_factor)),
-    setting!("producers" "COUNT", "Producers for each topic",
-        producers = |text| count(text, 1..=MAX_COUNT), |w| number(w.producers)),
+    setting!("topics-per-client" "COUNT", "Topics that share each producer and consumer; one by default, unless that makes too many clients",
+        topics_per_client = |text| count(text, 1..=MAX_COUNT).map(Some), |w| number(w.topics_per_set()).filter(|_| w.topics_per_set() > 1)),
+    setting!("replication-factor" "COUNT", "Replicas of each partition; the cluster's own default by default",
+        replication_factor = |text| count(text, 1..=i16::MAX as u32), |w| number(w.replication_factor).filter(|_| w.replication_factor > 0)),
+    setting!("producers" "COUNT", "Producers for each topic; 0 only consumes",
+        producers = |text| count(text, 0..=MAX_COUNT), |w| number(w.producers)),
     setting!("consumers" "COUNT", "Consumers that share a topic in each subscription or group; 0 only produces",
         consumers = |text| count(text, 0..=MAX_COUNT), |w| number(w.consumers)),
     setting!("fan-out" "COUNT", "Subscriptions without a group, each reading every record; none by default when there are groups",
@@ -163,6 +186,16 @@ pub static ALL: &[Setting] = &[
         drain_timeout = |text| time(text, 100 * MILLISECOND), |_| None),
     setting!("threads" "COUNT", "Generator threads; by default one for each client, up to the CPUs available",
         threads = |text| count(text, 1..=MAX_THREADS).map(Some), |w| w.threads.and_then(number)),
+    setting!("driver" "client|pre-encoded", "Use the client library, which is the default, or requests encoded in advance, to saturate a broker",
+        driver = choice, |w| (w.driver != Driver::Client).then(|| choice_name(w.driver))),
+    setting!("partitions-per-request" "COUNT", "Partitions that get a batch in each pre-encoded request; 1 by default",
+        partitions_per_request = |text| count(text, 1..=MAX_COUNT), |w| number(w.partitions_per_request).filter(|_| w.driver == Driver::PreEncoded)),
+    setting!("shards" "COUNT", "Shards of the temporary broker, each with a CPU; half of the CPUs by default",
+        shards = |text| count(text, 1..=MAX_THREADS).map(Some), |w| w.shards.and_then(number)),
+    Setting {
+        name: "broker-setting", placeholder: PROPERTY, help: "A setting for the temporary broker; may be repeated",
+        set: broker_setting, show: |w| show_properties(&w.broker_settings),
+    },
     Setting {
         name: "producer-property", placeholder: PROPERTY, help: "Any producer property; may be repeated",
         set: producer_property, show: |w| show_properties(&w.producer_properties),
@@ -233,7 +266,7 @@ fn set_rate(workload: &mut Workload, text: &str) -> Result<()> {
 }
 
 fn show_rate(workload: &Workload) -> Option<String> {
-    Some(match workload.rate {
+    (!workload.only_consumes()).then(|| match workload.rate {
         Some(rate) => format!("{}/s", units::count(rate)),
         None if workload.seeks_rate => "sustainable".to_owned(),
         None => "max".to_owned(),
@@ -253,6 +286,54 @@ fn rate(text: &str) -> Result<Option<u64>> {
         units::count(MAX_RATE)
     );
     Ok(Some(rate))
+}
+
+fn ramp_to(text: &str) -> Result<Option<u64>> {
+    rate(text)?.context("a ramp ends at a number of records a second").map(Some)
+}
+
+fn burst(text: &str) -> Result<Option<Burst>> {
+    let (length, period) = text.split_once('/').context("write it like 100ms/1s")?;
+    let [length, period] = [time(length.trim(), MILLISECOND)?, time(period.trim(), MILLISECOND)?];
+    ensure!(length < period, "in {text}, the burst must be shorter than its period");
+    Ok(Some(Burst { length, period }))
+}
+
+fn set_warmup(workload: &mut Workload, text: &str) -> Result<()> {
+    workload.settles = text.eq_ignore_ascii_case("auto");
+    workload.warmup =
+        if workload.settles { Workload::default().warmup } else { time(text, Duration::ZERO)? };
+    Ok(())
+}
+
+fn show_warmup(workload: &Workload) -> Option<String> {
+    Some(match workload.awaits_settling() {
+        true => "auto".to_owned(),
+        false => units::duration(workload.least_warmup()),
+    })
+}
+
+fn records(text: &str) -> Result<Option<u64>> {
+    let records = units::parse_count(text)?;
+    ensure!(
+        (1..=MAX_RECORDS).contains(&records),
+        "{text} is outside the range 1 to {}",
+        units::count(MAX_RECORDS)
+    );
+    Ok(Some(records))
+}
+
+fn broker_setting(workload: &mut Workload, text: &str) -> Result<()> {
+    match property(text)? {
+        (key, value) if key == "shards" => workload.set(&key, &value),
+        (key, _) if is_about_security(&key) || key.starts_with("listener.") => {
+            bail!("the temporary broker has no TLS or SASL, and {key} would go into the result")
+        }
+        pair => {
+            workload.broker_settings.extend([pair]);
+            Ok(())
+        }
+    }
 }
 
 fn abort_share(text: &str) -> Result<Option<f64>> {

@@ -1,0 +1,141 @@
+//! What every subcommand that measures does: connects to its targets, has them measured, holds the
+//! results against their thresholds, and publishes them.
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use ringlog_format::units;
+use ringlog_loadgen_engine::target::{Target, TargetSpec};
+use ringlog_loadgen_engine::{self as engine, interrupt};
+use ringlog_loadgen_model::result::{Document, Measurement};
+use ringlog_loadgen_model::workload::Workload;
+use ringlog_loadgen_report::comparison::Comparison;
+use ringlog_loadgen_report::terminal;
+use ringlog_loadgen_report::thresholds::{Bound, Limits};
+
+use super::gate_flags::GateFlags;
+use super::target_flags::{self, TargetFlags};
+use super::verdict::Verdict;
+use crate::output::OutputArgs;
+
+/// The fewest rounds whose intervals are narrow enough to be of use.
+pub const ENOUGH_ROUNDS: u32 = 5;
+
+#[derive(Args)]
+pub struct Measuring {
+    #[command(flatten)]
+    targets: TargetFlags,
+    /// Measure this many rounds, and give each figure an interval; 5 by default with several
+    /// targets or --max-p99, and otherwise 1
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=1_000))]
+    repeat: Option<u32>,
+    #[command(flatten)]
+    output: OutputArgs,
+    /// Fail if a figure is above this, such as end-to-end.p99=5ms; may be repeated
+    #[arg(long, value_name = "METRIC=VALUE")]
+    max: Vec<Bound>,
+    /// Fail if a figure is below this, such as produced=50k; may be repeated
+    #[arg(long, value_name = "METRIC=VALUE")]
+    min: Vec<Bound>,
+    /// Fail if more than this share of the sends fail or time out
+    #[arg(long, value_name = "SHARE", default_value = "1%", value_parser = units::parse_fraction)]
+    max_failed: f64,
+    #[command(flatten)]
+    gate: GateFlags,
+}
+
+impl Measuring {
+    /// How many rounds each of so many targets gets, if a lone one gets `usual` by default.
+    pub fn rounds(&self, targets: usize, usual: u32) -> u32 {
+        self.repeat.unwrap_or(if targets > 1 { ENOUGH_ROUNDS } else { usual })
+    }
+
+    /// Finds what is wrong with a workload, as its generators would run it.
+    pub fn validate(&self, workload: &Workload) -> Result<()> {
+        match self.targets.generators() {
+            1 => engine::validate(workload),
+            workers => workload.shares(workers)?.iter().try_for_each(engine::validate),
+        }
+    }
+
+    /// `measure` returns one measurement for each target. A temporary broker starts as `workload`
+    /// asks, and `usual` is the target if the flags name none.
+    pub fn measure(
+        &self,
+        usual: TargetSpec,
+        workload: &Workload,
+        measure: impl AsyncFnOnce(&mut [Target]) -> Result<Vec<Measurement>>,
+    ) -> Result<Verdict> {
+        let specs = self.targets.resolve(usual)?;
+        target_flags::ensure_settable(&specs, workload)?;
+        ensure!(
+            specs.len() > 1 || self.gate.max_regression.is_empty(),
+            "--max-regression needs several --target; for one, there are --max and --min"
+        );
+        self.output.prepare(&Vec::from_iter(specs.iter().map(|spec| spec.name.as_str())))?;
+        prepare_process()?;
+        let results = ringlog_runtime::block_on(async {
+            let mut targets = Vec::new();
+            for spec in specs {
+                let target = Target::connect(spec.clone(), workload).await;
+                targets.push(target.map_err(|error| spec.blame(error))?);
+            }
+            let measurements = measure(&mut targets).await?;
+            let turns = (targets.len() > 1).then(|| format!("{:016x}", fastrand::u64(..)));
+            let result = |(target, measurement): (&Target, _)| {
+                (target.spec.name.clone(), self.document(target, measurement, turns.clone()))
+            };
+            anyhow::Ok(Vec::from_iter(targets.iter().zip(measurements).map(result)))
+        })??;
+        self.publish(&results)
+    }
+
+    fn document(
+        &self,
+        target: &Target,
+        mut measurement: Measurement,
+        turns: Option<String>,
+    ) -> Document {
+        if cfg!(debug_assertions) {
+            measurement.warn(
+                "The generator is a debug build, many times slower than one made with --release.",
+            );
+        }
+        let mut document = Document::new(target.broker.clone(), measurement);
+        (document.machines, document.turns) = (target.machines.borrow().clone(), turns);
+        document.incomplete = interrupt::is_requested();
+        if !document.incomplete {
+            let limits =
+                Limits { highest: &self.max, lowest: &self.min, failed_share: self.max_failed };
+            document.missed = limits.missed(&document.measurement);
+        }
+        document
+    }
+
+    fn publish(&self, results: &[(String, Document)]) -> Result<Verdict> {
+        let comparison =
+            (results.len() > 1).then(|| Comparison::new(results, &self.gate.max_regression));
+        let comparison = comparison.transpose()?;
+        let written = self.output.write(results, comparison.as_ref());
+        match &comparison {
+            Some(comparison) => terminal::print_comparison(comparison),
+            None => terminal::print_document(&results[0].1),
+        }
+        written?;
+        match comparison {
+            _ if results.iter().any(|(_, document)| document.failure().is_some()) => {
+                Ok(Verdict::Failed)
+            }
+            Some(comparison) => self.gate.judge(&comparison),
+            None => Ok(Verdict::Passed),
+        }
+    }
+}
+
+/// Must come before any thread starts.
+pub fn prepare_process() -> Result<()> {
+    interrupt::listen()?;
+    // Every client has connections of its own, and the usual soft limit is 1,024.
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?)
+}
