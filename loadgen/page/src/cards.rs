@@ -5,16 +5,23 @@ use ringlog_loadgen_report::table::{Cell, Highlight, Table};
 use crate::markup::escape;
 
 /// Cards under a heading, which may be empty.
-pub fn section(heading: &str, cards: impl IntoIterator<Item = String>) -> String {
-    match (heading, cards.into_iter().collect::<String>()) {
+pub fn section(heading: &str, cards: String) -> String {
+    match (heading, cards) {
         (_, none) if none.is_empty() => none,
         ("", cards) => format!("<div class=\"cards\">{cards}</div>\n"),
         (_, cards) => format!("<h2>{heading}</h2><div class=\"cards\">{cards}</div>\n"),
     }
 }
 
-pub fn notice(highlight: Highlight, sentences: &[String]) -> String {
-    match sentences.iter().map(|it| format!("<p>{}</p>", escape(it))).collect::<String>() {
+pub fn notice(
+    highlight: Highlight,
+    sentences: impl IntoIterator<Item = impl AsRef<str>>,
+) -> String {
+    match sentences
+        .into_iter()
+        .map(|it| format!("<p>{}</p>", escape(it.as_ref())))
+        .collect::<String>()
+    {
         none if none.is_empty() => none,
         paragraphs => format!("<aside class=\"{}\">{paragraphs}</aside>\n", class(highlight)),
     }

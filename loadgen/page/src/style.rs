@@ -86,6 +86,11 @@ impl Stroke {
         }
     }
 
+    /// The bands of the others would mostly cover these. Their intervals are shown on hover.
+    pub fn has_band(self) -> bool {
+        matches!(self, Self::Main | Self::Median)
+    }
+
     /// The strokes for a latency, each with the name of its percentile.
     pub const PERCENTILES: [(Self, &str); 3] =
         [(Self::Main, "p99"), (Self::Median, "p50"), (Self::Maximum, "max")];

@@ -1,8 +1,9 @@
 //! The few figures that a reader wants first, each with its interval if there were rounds.
 
 use ringlog_format::units;
-use ringlog_loadgen_model::result::{RateSearch, Run};
+use ringlog_loadgen_model::result::{Run, Sweep};
 use ringlog_loadgen_model::statistics::Estimate;
+use ringlog_loadgen_report::cells::whole;
 
 use crate::markup::escape;
 use crate::plots::{Named, Side};
@@ -27,11 +28,13 @@ pub fn of_runs(runs: &[Named<Run>]) -> String {
     }))
 }
 
-/// What each search for the highest rate found, under its result's name.
-pub fn of_searches<'a>(searches: impl Iterator<Item = (String, &'a RateSearch)>) -> String {
-    row(searches.map(|(name, search)| {
+/// What each search for the highest rate found.
+pub fn of_sweeps(sweeps: &[Named<Sweep>]) -> String {
+    row(sweeps.iter().map(|sweep| {
+        let search = sweep.result.target.as_ref()?;
         let detail = format!("that held a p99 of {}", units::microseconds(search.p99_us));
-        tile(&name, search.highest_rate.map(|_| search.estimate()), per_second, Some(detail))
+        let found = search.highest_rate.map(|_| search.estimate());
+        tile(&sweep.name("Highest rate"), found, per_second, Some(detail))
     }))
 }
 
@@ -49,18 +52,17 @@ fn tile(
     detail: Option<String>,
 ) -> Option<String> {
     let Estimate { value, interval } = estimate?;
-    let interval = interval.map(|ends| ends.map(format).join(" to "));
+    let interval = interval.map(|ends| match ends.map(format) {
+        [low, high] if low == high => "in every round".to_owned(),
+        [low, high] => format!("95%: {low} to {high}"),
+    });
     Some(format!(
         "<div><span>{}</span><b>{}</b>{}<span>{}</span></div>",
         escape(name),
         format(value),
-        interval.map(|it| format!("<span class=\"interval\">95%: {it}</span>")).unwrap_or_default(),
+        interval.map(|it| format!("<span class=\"interval\">{it}</span>")).unwrap_or_default(),
         detail.unwrap_or_default(),
     ))
-}
-
-fn whole(value: f64) -> String {
-    units::count(value.round() as u64)
 }
 
 fn per_second(value: f64) -> String {
@@ -91,7 +93,7 @@ fn consumed(run: &Run) -> Option<String> {
 fn latency(run: &Run, side: Side) -> Option<String> {
     let at = |percentile| run.estimate(|round| side.latency(round).percentile_us(percentile));
     let [p50, p999] = [at("p50")?, at("p99.9")?].map(|it| units::microseconds(it.value));
-    let detail = format!("p50 {p50} · p99.9 {p999}");
+    let detail = format!("<small>p50 {p50} ·</small> <small>p99.9 {p999}</small>");
     tile(&format!("{} p99", side.title()), at("p99"), units::microseconds, Some(detail))
 }
 

@@ -1,5 +1,6 @@
 //! What the script needs of a chart, as JSON. `page.js` declares the same types.
 
+use ringlog_loadgen_report::cells::with_interval;
 use serde::Serialize;
 
 use super::axis::Fitted;
@@ -86,9 +87,7 @@ impl Builder<'_> {
             let x = together[0].0.x;
             let mut reading = self.reading(x, together.iter().flat_map(|(_, y, _)| reach(*y)));
             for (point, y, label) in together {
-                let interval = y.interval.map(|ends| ends.map(chart.y.format).join(" to "));
-                let text = (chart.y.format)(y.value)
-                    + &interval.map(|it| format!(" ({it})")).unwrap_or_default()
+                let text = with_interval(*y, chart.y.format)
                     + &point.note.as_ref().map(|it| format!(", {it}")).unwrap_or_default();
                 reading.rows.push((*label, Some(self.axes[1].position(y.value)), text));
             }

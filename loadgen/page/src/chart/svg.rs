@@ -17,7 +17,7 @@ pub fn svg(chart: &Chart, axes: &[Fitted; 2]) -> String {
     let square = Square(axes);
     let marks: String = match &chart.marks {
         Marks::Lines(lines) => {
-            let bands = lines.iter().map(|line| square.band(line));
+            let bands = lines.iter().filter(|it| it.stroke.has_band()).map(|it| square.band(it));
             // Last to first, so that the most important line lies on top.
             let strokes = lines.iter().rev().map(|line| square.line(line, !chart.x.is_time()));
             bands.chain(strokes).collect()

@@ -40,13 +40,13 @@ impl Stretch for Interval {
         (self.start_seconds, self.seconds)
     }
 
-    /// Every run ends with a few stragglers, which would draw a dip that never was. A longer wait
-    /// for the last records is part of the story.
+    /// Every run ends with a few stragglers, which would draw a dip that never was. Records that
+    /// were waited for longer than an interval are part of the story.
     fn of(round: &Run) -> &[Self] {
-        let all = &round.timeline;
-        let measured = all.partition_point(|it| !it.is_past_the_end(round));
-        let busy = all.iter().rposition(|it| it.ack.count > 0 || it.end_to_end.count > 0);
-        &all[..busy.filter(|last| *last > measured).map_or(measured, |last| last + 1)]
+        let matters = |it: &Self| {
+            !it.is_past_the_end(round) || it.ack.max_us.max(it.end_to_end.max_us) > it.seconds * 1e6
+        };
+        &round.timeline[..round.timeline.iter().rposition(matters).map_or(0, |last| last + 1)]
     }
 }
 

@@ -14,8 +14,8 @@ const MEDIAN: f64 = std::f64::consts::LOG10_2;
 pub fn charts(runs: &[Named<Run>]) -> Result<Vec<Chart>> {
     let rounds = runs.iter().flat_map(|run| run.result.each_round());
     let most = rounds.flat_map(|round| Side::BOTH.map(|side| side.latency(round).count)).max();
-    let nines = (1..=most.unwrap_or(0).max(10).ilog10()).map(f64::from);
-    let ticks = [0.0, MEDIAN].into_iter().chain(nines).map(|it| (it, percentile(it)));
+    let nines = (0..=most.unwrap_or(0).max(10).ilog10()).map(f64::from);
+    let ticks = nines.map(|it| (it, percentile(it)));
     let x = Axis::new(Scale::Labelled(ticks.collect()), percentile).titled("percentile");
     let chart = |title: &str, caption| Chart::new(title, caption, x.clone(), Axis::latency());
     if let [run] = runs {

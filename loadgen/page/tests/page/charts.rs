@@ -150,3 +150,17 @@ fn text_cannot_end_a_charts_data() {
     assert_eq!(readings[0], "0 s to 1 s; </script><!--<b> 3");
     assert!(!page.0.contains("<!--"));
 }
+
+#[test]
+fn what_follows_the_measured_time_is_drawn_only_if_it_was_long_waited_for() {
+    let last_reading = |last_us| {
+        let mut run = Run { measured_seconds: 2.0, ..round(1, 3, 900) };
+        run.timeline[3].ack = latency(last_us);
+        Page::of_run(run).figure("Ack latency over time").readings().pop().unwrap()
+    };
+    assert_eq!(last_reading(100), "1 s to 2 s; p99 900 µs; p50 900 µs; max 900 µs");
+    assert_eq!(
+        last_reading(2_000_000),
+        "2 s to 3 s; p99 2 s; p50 2 s; max 2 s; after the measured time"
+    );
+}

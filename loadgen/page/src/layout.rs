@@ -1,0 +1,128 @@
+//! What goes where on the page, for one result or for several of one kind.
+
+use anyhow::Result;
+use ringlog_loadgen_model::result::{Measurement, Run};
+use ringlog_loadgen_report::table::{Highlight, Table};
+use ringlog_loadgen_report::{setup, tables, tail};
+
+use crate::cards::{facts, notice, section, small_table};
+use crate::chart::{Chart, figure};
+use crate::key::key;
+use crate::plots::{self, Named};
+use crate::tiles;
+
+const MAX_REBALANCE_ROWS: usize = 200;
+
+/// Under one heading: charts, with other cards before and after them.
+#[derive(Default)]
+struct Part {
+    heading: &'static str,
+    before: String,
+    charts: Vec<Chart>,
+    after: String,
+}
+
+/// `notices` and `figures` are cards: the conclusions, and the main tables.
+pub fn content(named: &setup::Named, notices: String, figures: String) -> Result<String> {
+    let (mut runs, mut sweeps, mut lookups) = (Vec::new(), Vec::new(), Vec::new());
+    for (name, document) in named {
+        match &document.measurement {
+            Measurement::Run(run) => runs.push((*name, &**run)),
+            Measurement::Sweep(sweep) => sweeps.push((*name, sweep)),
+            Measurement::Lookup(lookup) => lookups.push((*name, lookup)),
+        }
+    }
+    let (runs, sweeps, lookups) = (Named::all(runs), Named::all(sweeps), Named::all(lookups));
+    let names: Vec<_> = named.iter().map(|(name, _)| *name).collect();
+    let (tiles, charts, details) = match named[0].1.measurement {
+        Measurement::Run(_) => {
+            (tiles::of_runs(&runs), plots::percentiles::charts(&runs)?, details(&runs, &names)?)
+        }
+        Measurement::Sweep(_) => (tiles::of_sweeps(&sweeps), plots::sweep::charts(&sweeps), vec![]),
+        Measurement::Lookup(_) => (String::new(), plots::lookup::charts(&lookups), vec![]),
+    };
+    let mut parts = vec![Part { heading: "Figures", charts, after: figures, ..Part::default() }];
+    parts.extend(details);
+    let setup = [setup::brokers, setup::broker_settings, setup::workload, setup::machines];
+    let after = setup.map(|table| facts(&table(named), "")).concat();
+    parts.push(Part { heading: "What was measured", after, ..Part::default() });
+
+    let key = key(&Vec::from_iter(parts.iter().flat_map(|part| &part.charts)), &names);
+    let mut content = section("", durability(named) + &notices + &tiles + &key);
+    for Part { heading, before, charts, after } in parts {
+        content +=
+            &section(heading, before + &String::from_iter(charts.iter().map(figure)) + &after);
+    }
+    Ok(content)
+}
+
+/// What an acknowledgement promised, and who promised it. No figure means much without that.
+fn durability(named: &setup::Named) -> String {
+    let mut table = setup::durability(named);
+    if !table.rows.is_empty() {
+        table.push("by", named.iter().map(|(_, document)| setup::broker(document)));
+    }
+    facts(&table, "durability")
+}
+
+fn details(runs: &[Named<Run>], names: &[&str]) -> Result<Vec<Part>> {
+    let of_each = |tables: &[fn(&Run) -> Table]| {
+        let mut cards = String::new();
+        for make in tables {
+            for run in runs {
+                let mut table = make(run.result);
+                table.header[0] = run.name(&table.header[0]);
+                cards += &small_table(&table);
+            }
+        }
+        cards
+    };
+    let mut over_time = plots::heat::maps(runs)?;
+    over_time.extend(plots::timeline::latency(runs));
+    over_time.extend(plots::timeline::throughput(runs));
+    over_time.push(plots::timeline::lag(runs));
+    let notes =
+        runs.iter().flat_map(|run| tail::notes(run.result).into_iter().map(|it| run.name(&it)));
+    let all: Vec<_> = runs.iter().map(|run| run.result).collect();
+    Ok(vec![
+        Part { heading: "Over time", charts: over_time, ..Part::default() },
+        Part {
+            heading: "Where the tail came from",
+            before: notice(Highlight::Plain, notes),
+            charts: plots::tail::slow_records(runs),
+            after: of_each(&[tail::by_stage, tail::by_partition, tail::by_time]),
+        },
+        Part {
+            heading: "Stage by stage",
+            charts: plots::tail::stages(runs),
+            after: of_each(&[tail::stages]),
+            ..Part::default()
+        },
+        Part {
+            heading: "What the broker used",
+            charts: plots::usage::charts(runs),
+            after: facts(&usage(runs, names), ""),
+            ..Part::default()
+        },
+        Part {
+            heading: "What became of the records",
+            after: facts(&tables::records(&all, names), "")
+                + &of_each(&[|run| tables::rebalances(run, MAX_REBALANCE_ROWS)]),
+            ..Part::default()
+        },
+    ])
+}
+
+/// The runs' tables of usage, side by side.
+fn usage(runs: &[Named<Run>], names: &[&str]) -> Table {
+    let all: Vec<_> = runs.iter().map(|run| tables::usage(run.result)).collect();
+    let mut table = Table::new("Over the measured time", names.iter().copied());
+    for name in all.iter().flat_map(|it| &it.rows).map(|row| &row[0].text) {
+        let value =
+            |of: &Table| of.rows.iter().find(|row| row[0].text == *name).map(|it| it[1].clone());
+        if value(&table).is_none() {
+            table.push(name, all.iter().map(|it| value(it).unwrap_or_else(|| "-".into())));
+        }
+    }
+    table
+}
