@@ -14,6 +14,7 @@ use super::target::Target;
 use super::topics::Topics;
 use crate::check::LogBounds;
 use crate::clock::{TICK, nanoseconds};
+use crate::encoded;
 use crate::interrupt;
 use crate::refusal;
 use crate::remote::Uplink;
@@ -272,6 +273,8 @@ impl<F: Fn() -> bool> Driver<'_, F> {
     async fn drain(&mut self, topics: &Topics<'_>) -> Result<()> {
         let shared = self.shared;
         let mut give_up_at = None;
+        // The pre-encoded driver's check rests on the last answer, which must be a fresh one.
+        let asking_interval = if shared.plan.is_some() { TICK } else { SETTLING_TIME };
         let mut asked_at: Option<Instant> = None;
         self.last_progress = Instant::now();
         loop {
@@ -289,15 +292,18 @@ impl<F: Fn() -> bool> Driver<'_, F> {
             let is_quiet = have_producers_finished && self.last_progress.elapsed() >= SETTLING_TIME;
             if must_give_up
                 || (is_all_read || is_quiet)
-                    && asked_at.is_none_or(|time| time.elapsed() >= SETTLING_TIME)
+                    && asked_at.is_none_or(|time| time.elapsed() >= asking_interval)
             {
                 let answer = ringlog_runtime::timeout(SETTLING_TIME, topics.bounds()).await;
                 self.report.bounds = answer.ok().and_then(Result::ok);
                 asked_at = Some(Instant::now());
             }
+            let holds_all = |bounds| encoded::holds_all(shared, bounds, self.counts.acknowledged);
+            let is_all_stored =
+                shared.plan.is_none() || self.report.bounds.as_deref().is_some_and(holds_all);
             if must_give_up
                 || is_all_read && is_quiet
-                || (is_all_read || is_quiet)
+                || (is_all_read && is_all_stored || is_quiet)
                     && self.report.bounds.as_ref().is_some_and(|it| self.has_reached(it))
             {
                 return Ok(());

@@ -8,11 +8,13 @@ mod check;
 mod clock;
 mod consumer;
 mod driver;
+pub mod encoded;
 pub mod interrupt;
 mod local;
 pub mod lookup;
 mod meter;
 mod outcome;
+mod pace;
 mod pacer;
 mod producer;
 mod progress;
@@ -38,7 +40,7 @@ mod worker_loop;
 
 use anyhow::Result;
 use ringlog_loadgen_model::result::Run;
-use ringlog_loadgen_model::workload::Workload;
+use ringlog_loadgen_model::workload::{Driver, Workload};
 
 use bootstrap::Bootstrap;
 use records::Payloads;
@@ -48,6 +50,9 @@ use target::Target;
 
 /// Finds what is wrong with a workload without asking a broker.
 pub fn validate(workload: &Workload) -> Result<()> {
+    if workload.driver == Driver::PreEncoded {
+        encoded::validate(workload)?;
+    }
     workload.validate()?;
     let nowhere = Bootstrap { address: "localhost:9092".to_owned(), security: Default::default() };
     ClientConfigs::new(&nowhere, workload)?;

@@ -205,8 +205,18 @@ impl Meter {
         batch: impl Iterator<Item = Timing>,
         written_ns: Option<u64>,
     ) {
+        self.acknowledged_alike(place, batch.map(|record| (record, 1)), written_ns);
+    }
+
+    /// The same, where each timing stands for so many records, and has the bytes of them all.
+    pub fn acknowledged_alike(
+        &mut self,
+        place: Place,
+        batch: impl Iterator<Item = (Timing, u64)>,
+        written_ns: Option<u64>,
+    ) {
         let mut batch = batch.peekable();
-        if let Some(oldest) = batch.peek().copied() {
+        if let Some((oldest, _)) = batch.peek().copied() {
             let parts_ns = written_ns.map(|written_ns| {
                 // An answer that waits for a thread that is held up is no fault of the broker.
                 let unheeded_ns =
@@ -219,19 +229,19 @@ impl Meter {
             }
         }
         let (mut volume, mut measured) = (Volume::default(), 0);
-        for record in batch {
-            volume.add(1, record.bytes.into());
+        for (record, count) in batch {
+            volume.add(count, record.bytes.into());
             let [from_due, from_send] = [record.due_ns, record.sent_ns].map(|at| self.since(at));
-            self.interval_ack.saturating_record(from_due);
+            self.interval_ack.saturating_record_n(from_due, count);
             if self.is_measured(record) {
-                measured += 1;
-                self.latencies.ack.saturating_record(from_due);
+                measured += count;
+                self.latencies.ack.saturating_record_n(from_due, count);
                 if let Some(written_ns) = written_ns {
                     let waited_ns = written_ns.saturating_sub(record.sent_ns);
-                    self.latencies.client_delay.saturating_record(waited_ns);
+                    self.latencies.client_delay.saturating_record_n(waited_ns, count);
                 }
                 if self.is_paced {
-                    self.latencies.ack_from_send.saturating_record(from_send);
+                    self.latencies.ack_from_send.saturating_record_n(from_send, count);
                 }
             }
         }
@@ -255,11 +265,22 @@ impl Meter {
     }
 
     pub fn failed(&mut self, record: Timing, is_timeout: bool, error: &dyn std::fmt::Display) {
-        self.counts.failed += 1;
-        *(if is_timeout { &mut self.sends.timed_out } else { &mut self.sends.failed }) += 1;
+        self.failed_alike(record, 1, is_timeout, error);
+    }
+
+    /// The same for `count` records that share their times.
+    pub fn failed_alike(
+        &mut self,
+        record: Timing,
+        count: u64,
+        is_timeout: bool,
+        error: &dyn std::fmt::Display,
+    ) {
+        self.counts.failed += count;
+        *(if is_timeout { &mut self.sends.timed_out } else { &mut self.sends.failed }) += count;
         self.sends.first_error.get_or_insert_with(|| error.to_string());
         if self.is_measured(record) {
-            self.latencies.failed.saturating_record(self.since(record.due_ns));
+            self.latencies.failed.saturating_record_n(self.since(record.due_ns), count);
         }
     }
 

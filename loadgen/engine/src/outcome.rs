@@ -108,6 +108,19 @@ fn throughput(run: &Run, reports: &[WorkerReport]) -> Throughput {
 }
 
 fn findings(shared: &Shared, driver_report: &DriverReport, sent: &[Sent]) -> Findings {
+    let mut findings = match (&shared.plan, &driver_report.bounds) {
+        (None, _) => findings_by_stamp(shared, driver_report, sent),
+        (Some(_), Some(bounds)) => crate::encoded::findings(shared, bounds, sent),
+        (Some(_), None) => Findings::default(),
+    };
+    if shared.workload.only_consumes() && !driver_report.has_stalled {
+        // It stops when its time is up, however much is left.
+        findings.unread = 0;
+    }
+    findings
+}
+
+fn findings_by_stamp(shared: &Shared, driver_report: &DriverReport, sent: &[Sent]) -> Findings {
     let mut findings = Findings::default();
     for subscription in 0..shared.workload.subscriptions() as usize {
         for set in 0..shared.sets.len() {
@@ -129,10 +142,6 @@ fn findings(shared: &Shared, driver_report: &DriverReport, sent: &[Sent]) -> Fin
                     .conclude(producers.iter().map(|sent| &sent.transactions), has_read_all);
             }
         }
-    }
-    if shared.workload.only_consumes() && !driver_report.has_stalled {
-        // It stops when its time is up, however much is left.
-        findings.unread = 0;
     }
     findings
 }

@@ -6,24 +6,18 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::rc::Rc;
-use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
 use ringlog_client::{BatchReport, Header, Producer, ProducerRecord};
 
 use super::meter::{Meter, Timing};
-use super::schedule::Schedule;
+use super::pace::Pace;
 use super::shared::{Phase, Shared};
 use super::topics::transactional_id;
 use super::worker::Worker;
 use crate::check::{IrregularTransactions, SentStream};
 use crate::records::{STAMP_BYTES, STAMP_HEADER, Stamp, TRANSACTION_HEADER};
-
-/// How long after the end a producer that is behind may go on catching up.
-const CATCH_UP_NS: u64 = 5_000_000_000;
-/// A slow producer wakes this often to see whether the run has been cut short.
-const MAX_SLEEP: Duration = Duration::from_millis(100);
 
 /// What one producer has sent to one partition.
 #[derive(Default)]
@@ -61,10 +55,8 @@ pub struct ProducerState {
     set: usize,
     /// Its number among its set's producers.
     number: u32,
-    schedule: Option<RefCell<Schedule>>,
+    pace: Pace,
     attempted: Cell<u64>,
-    /// How many more measured records it is to send.
-    quota: Cell<u64>,
     streams: RefCell<Vec<Stream>>,
     transactions: RefCell<transaction::TransactionState>,
 }
@@ -72,16 +64,11 @@ pub struct ProducerState {
 impl ProducerState {
     pub fn new(worker: &Worker, set: usize, number: u32) -> Self {
         let shared = &worker.shared;
-        let (workload, sets) = (&shared.workload, shared.sets.len() as u64);
-        let producers = sets * u64::from(workload.producers);
-        let turn = u64::from(number) * sets + set as u64;
-        let quota = |count: u64| count.saturating_sub(turn).div_ceil(producers);
         Self {
             set,
             number,
-            schedule: Schedule::new(workload, producers, turn, Rng::new()).map(RefCell::new),
+            pace: Pace::new(shared, set, number),
             attempted: Cell::new(0),
-            quota: Cell::new(workload.count.map_or(u64::MAX, quota)),
             transactions: RefCell::default(),
             streams: RefCell::new((0..shared.slots(set)).map(|_| Stream::default()).collect()),
         }
@@ -123,10 +110,7 @@ impl ProducerState {
 
     /// Counts what is still unanswered as timed out.
     pub fn close(&self, meter: &mut Meter, shared: &Shared) -> Sent {
-        if let Some(schedule) = &self.schedule {
-            let due = schedule.borrow().due_before(shared.end_ns(), shared.warmup_ns());
-            meter.sends.unsent += due.min(self.quota.get());
-        }
+        meter.sends.unsent += self.pace.unsent(shared);
         let close_stream = |mut stream: Stream| {
             for (timing, answer) in stream.waiting {
                 stream.sent.answer(answer == Some(true));
@@ -172,23 +156,14 @@ pub async fn run(worker: Rc<Worker>, state: Rc<ProducerState>) {
         free_since_ns: 0,
     };
     loop {
-        let (now_ns, end_ns) = (shared.now_ns(), shared.end_ns());
-        let due_ns =
-            state.schedule.as_ref().map_or(now_ns, |it| it.borrow().due_ns(shared.warmup_ns()));
-        if due_ns >= end_ns
-            || state.quota.get() == 0
-            || now_ns >= end_ns.saturating_add(CATCH_UP_NS)
-            || shared.phase() == Phase::Finished
-        {
-            break;
-        }
-        match Duration::from_nanos(due_ns.saturating_sub(now_ns)) {
-            Duration::ZERO if shared.workload.is_transactional() => {
+        let now_ns = shared.now_ns();
+        match state.pace.next_due_ns(shared, now_ns) {
+            None => break,
+            Some(due_ns) if due_ns > now_ns => worker.wait_towards(due_ns, now_ns).await,
+            Some(due_ns) if shared.workload.is_transactional() => {
                 task.send_in_transaction(due_ns).await
             }
-            Duration::ZERO => task.send(due_ns, now_ns).await,
-            wait if wait > 2 * MAX_SLEEP => ringlog_runtime::sleep(MAX_SLEEP).await,
-            _ => worker.timer.wait_until(origin + Duration::from_nanos(due_ns)).await,
+            Some(due_ns) => task.send(due_ns, now_ns).await,
         }
     }
     task.end_transaction().await;
@@ -218,15 +193,14 @@ impl ProducerTask {
         let (shared, state) = (&self.worker.shared, &self.state);
         let index = state.attempted.replace(state.attempted.get() + 1);
         let topic = state.topic(shared, index);
-        state.quota.set(state.quota.get() - u64::from(due_ns >= shared.warmup_ns()));
+        state.pace.take(shared, due_ns, 1);
         let key = shared.keys.draw(index, &mut self.rng);
         let key = key.as_ref().map(|key| key.as_slice());
         let key_bytes = key.unwrap_or_default();
         shared.payloads.fill(index, &mut self.rng, &mut self.value);
         let bytes = (key_bytes.len() + self.value.len()) as u32;
         let mut timing = Timing { due_ns, sent_ns, bytes, own_delay_us: 0 };
-        if let Some(schedule) = &state.schedule {
-            schedule.borrow_mut().advance();
+        if state.pace.has_schedule() {
             self.worker.meter.borrow_mut().sent(&mut timing, self.free_since_ns);
         }
 

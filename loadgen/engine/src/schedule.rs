@@ -41,8 +41,18 @@ impl Schedule {
     }
 
     pub fn advance(&mut self) {
-        self.position +=
-            self.producers * self.random.as_mut().map_or(1.0, |rng| -(1.0 - rng.f64()).ln());
+        self.advance_by(1);
+    }
+
+    /// Past so many records that are due together.
+    pub fn advance_by(&mut self, records: u64) {
+        let gap = self.random.as_mut().map_or(1.0, |rng| -(1.0 - rng.f64()).ln());
+        self.position += self.producers * records as f64 * gap;
+    }
+
+    /// Before the first record: spreads the producers' turns out for requests of so many records.
+    pub fn stagger(&mut self, records: u64) {
+        self.position *= records as f64;
     }
 
     /// When the next record is due, if a ramp begins at `warmup_ns`.

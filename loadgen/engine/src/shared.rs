@@ -14,9 +14,10 @@ use super::rebalances::RebalanceTracker;
 use super::topics::Topics;
 use crate::check::{LogBounds, PartitionCheck, TransactionCheck};
 use crate::clock::{START_LEAD, nanoseconds};
+use crate::encoded::plan::Plan;
 use crate::records::{KeySpace, Payloads, RunId};
 use crate::slowest::Place;
-use ringlog_loadgen_model::workload::Workload;
+use ringlog_loadgen_model::workload::{Driver, Workload};
 
 /// Enough intervals for a detailed chart, and few enough for a small result file.
 const MAX_INTERVALS: f64 = 300.0;
@@ -94,6 +95,8 @@ pub struct Shared {
     /// What each partition held before the run, by topic and then partition.
     pub bounds: Vec<LogBounds>,
     pub configs: ClientConfigs,
+    /// Set if the driver is the pre-encoded one.
+    pub plan: Option<Plan>,
     pub keys: KeySpace,
     pub payloads: Payloads,
     pub interval_ns: u64,
@@ -118,11 +121,15 @@ pub struct Shared {
 impl Shared {
     pub async fn new(
         bootstrap: &Bootstrap,
-        workload: Workload,
+        mut workload: Workload,
         payloads: Payloads,
         topics: &Topics<'_>,
     ) -> Result<Self> {
         let bounds = topics.bounds().await.context("cannot read the topics' offsets")?;
+        let plan = match workload.driver {
+            Driver::Client => None,
+            Driver::PreEncoded => Some(Plan::new(bootstrap, &topics.names, &mut workload).await?),
+        };
         let count = workload.topic_sets() as usize;
         let edge = |set| set * topics.names.len() / count;
         let sets: Vec<_> = (0..count).map(|set| edge(set)..edge(set + 1)).collect();
@@ -144,6 +151,7 @@ impl Shared {
             topics: topics.names.clone(),
             configs: ClientConfigs::new(bootstrap, &workload)?,
             keys: KeySpace::new(&workload),
+            plan,
             payloads,
             interval_ns: interval_ns(&workload),
             checks: (0..workload.subscriptions())
@@ -168,6 +176,10 @@ impl Shared {
             is_finished: AtomicBool::new(false),
             workload,
         })
+    }
+
+    pub fn plan(&self) -> &Plan {
+        self.plan.as_ref().expect("only the pre-encoded driver asks")
     }
 
     pub fn slots(&self, set: usize) -> usize {

@@ -12,6 +12,9 @@ use super::meter::Meter;
 use super::pacer::PreciseTimer;
 use super::shared::{Phase, Shared, lock};
 
+/// A slow producer wakes this often to see whether the run has been cut short.
+pub const MAX_SLEEP: Duration = Duration::from_millis(100);
+
 pub struct Worker {
     pub shared: Arc<Shared>,
     pub meter: RefCell<Meter>,
@@ -69,6 +72,16 @@ impl Worker {
     pub fn producer_finished(&self) {
         self.producers_running.set(self.producers_running.get() - 1);
         self.shared.producer_finished();
+    }
+
+    /// Waits until `due_ns`, or for a part of the way if that is far off.
+    pub async fn wait_towards(&self, due_ns: u64, now_ns: u64) {
+        let (origin, _) = self.shared.origin().expect("the run has begun");
+        match Duration::from_nanos(due_ns.saturating_sub(now_ns)) {
+            Duration::ZERO => {}
+            wait if wait > 2 * MAX_SLEEP => ringlog_runtime::sleep(MAX_SLEEP).await,
+            _ => self.timer.wait_until(origin + Duration::from_nanos(due_ns)).await,
+        }
     }
 
     pub async fn reach(&self, phase: Phase) {

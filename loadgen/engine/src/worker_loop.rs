@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::consumer::{self, ConsumerId};
+use super::encoded;
 use super::meter::Meter;
 use super::producer::{self, ProducerState, Sent};
 use super::shared::{Phase, Shared};
@@ -25,7 +26,8 @@ pub struct WorkerReport {
 
 pub async fn run(shared: Arc<Shared>, index: usize) -> WorkerReport {
     let worker = Rc::new(Worker::new(Arc::clone(&shared), index));
-    let producers = start_clients(&worker);
+    let mut encoded = encoded::Clients::of(&worker);
+    let producers = start_clients(&worker, &mut encoded);
 
     let (mut measuring_since, mut load) = (None, None);
     let mut phase = Phase::Connecting;
@@ -47,7 +49,10 @@ pub async fn run(shared: Arc<Shared>, index: usize) -> WorkerReport {
     }
 
     let mut meter = std::mem::replace(&mut *worker.meter_now(), new_meter(&shared));
-    let sent = producers.iter().map(|state| state.close(&mut meter, &shared)).collect();
+    let sent = match encoded {
+        Some(clients) => clients.close(&mut meter),
+        None => producers.iter().map(|state| state.close(&mut meter, &shared)).collect(),
+    };
     meter.finish();
     let read_error = worker.read_error.take();
     let deadline = Instant::now() + CLOSE_TIMEOUT;
@@ -58,7 +63,10 @@ pub async fn run(shared: Arc<Shared>, index: usize) -> WorkerReport {
 }
 
 /// Clients are dealt to the threads in turn, producers first.
-fn start_clients(worker: &Rc<Worker>) -> Vec<Rc<ProducerState>> {
+fn start_clients(
+    worker: &Rc<Worker>,
+    encoded: &mut Option<encoded::Clients>,
+) -> Vec<Rc<ProducerState>> {
     let workload = &worker.shared.workload;
     let mut turns = (0..worker.shared.worker_statuses.len()).cycle();
     let mut is_mine = || turns.next() == Some(worker.index);
@@ -66,9 +74,13 @@ fn start_clients(worker: &Rc<Worker>) -> Vec<Rc<ProducerState>> {
     let mut producers = Vec::new();
     for set in 0..worker.shared.sets.len() {
         for number in (0..workload.producers).filter(|_| is_mine()) {
-            let state = Rc::new(ProducerState::new(worker, set, number));
-            ringlog_runtime::spawn(producer::run(Rc::clone(worker), Rc::clone(&state)));
-            producers.push(state);
+            if let Some(clients) = encoded {
+                clients.start_producer(set, number);
+            } else {
+                let state = Rc::new(ProducerState::new(worker, set, number));
+                ringlog_runtime::spawn(producer::run(Rc::clone(worker), Rc::clone(&state)));
+                producers.push(state);
+            }
             increment(&worker.producers_running);
             increment(&worker.clients_connecting);
         }
@@ -89,10 +101,12 @@ fn start_clients(worker: &Rc<Worker>) -> Vec<Rc<ProducerState>> {
                 if !is_churning {
                     increment(&worker.clients_connecting);
                 }
+                let fetcher = encoded.as_ref().map(|clients| clients.consumer(id));
                 ringlog_runtime::spawn(async move {
-                    match is_churning {
-                        true => consumer::churn(Rc::clone(&worker), id).await,
-                        false => consumer::run(Rc::clone(&worker), id).await,
+                    match fetcher {
+                        Some(fetcher) => fetcher.await,
+                        None if is_churning => consumer::churn(Rc::clone(&worker), id).await,
+                        None => consumer::run(Rc::clone(&worker), id).await,
                     }
                     worker.consumers_running.set(worker.consumers_running.get() - 1);
                 });

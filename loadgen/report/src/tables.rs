@@ -5,7 +5,7 @@ use ringlog_format::units::{self, count, figure};
 use super::cells::{whole, with_interval, with_margin};
 use super::table::{Cell, Highlight, Table};
 use ringlog_loadgen_model::result::{Backlog, Cause, Document, Latency, Measurement, Run, Sweep};
-use ringlog_loadgen_model::workload::Workload;
+use ringlog_loadgen_model::workload::{Driver, Workload};
 
 pub fn latency(run: &Run) -> Table {
     let mut table = Table::new(
@@ -277,7 +277,7 @@ pub fn notes(measurement: &Measurement) -> Vec<String> {
     }
     if any_run(|workload| workload.rate.is_none() && !workload.only_consumes()) {
         notes.push(
-            "Flat out, latency is mostly the wait in the producer's full buffer. To judge a \
+            "Flat out, latency is mostly the wait behind earlier records. To judge a \
              broker's latency, give a rate."
                 .into(),
         );
@@ -344,6 +344,13 @@ pub fn verdict(document: &Document) -> (Highlight, String) {
             "The records were written by others, so none was checked.".to_owned(),
         ),
         (_, 0, _) => (Highlight::Notable, "No record was read, so none was checked.".to_owned()),
+        (_, verified, 0) if total(|run| (run.workload.driver == Driver::PreEncoded).into()) > 0 => (
+            Highlight::Good,
+            format!(
+                "The logs' offsets account for all {} records. Their contents were not checked.",
+                count(verified)
+            ),
+        ),
         (_, verified, 0) => {
             (Highlight::Good, format!("Checked all {} records read: {clean}.", count(verified)))
         }

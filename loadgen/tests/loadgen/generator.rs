@@ -39,14 +39,18 @@ impl Generator {
     }
 
     pub fn start(&self, arguments: &str) -> Child {
-        Command::new(env!("CARGO_BIN_EXE_ringlog-loadgen"))
-            .args(arguments.split_whitespace())
+        self.command(arguments).spawn().unwrap()
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ringlog-loadgen"));
+        command
+            .args(shlex::split(arguments).unwrap())
             .current_dir(&self.0)
             .env("TMPDIR", self.path("tmp"))
             .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap()
+            .stderr(Stdio::piped());
+        command
     }
 
     pub fn run(&self, arguments: &str) -> Finished {
@@ -63,12 +67,25 @@ impl Generator {
 
 /// Waits for a progress line of the measured time.
 pub fn await_measuring(child: &mut Child) {
+    await_progress(child, "measuring");
+}
+
+pub fn await_progress(child: &mut Child, stage: &str) {
     let mut lines = BufReader::new(child.stderr.as_mut().unwrap()).lines();
-    assert!(lines.any(|line| line.unwrap().contains("measuring")), "the run ended first");
+    assert!(lines.any(|line| line.unwrap().contains(stage)), "the run ended first");
 }
 
 pub fn finish(child: Child) -> Finished {
     child.wait_with_output().unwrap().into()
+}
+
+/// Saves a copy of `result` with other values at some paths.
+pub fn save_changed(generator: &Generator, directory: &str, result: &Value, changes: &[(&str, Value)]) {
+    let mut result = result.clone();
+    for (path, value) in changes {
+        *result.pointer_mut(path).unwrap() = value.clone();
+    }
+    generator.write(&format!("{directory}/result.json"), result.to_string());
 }
 
 /// The number at a path such as `latency/ack/count`.

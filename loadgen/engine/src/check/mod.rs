@@ -30,13 +30,22 @@ pub struct SentStream {
 impl SentStream {
     /// Notes the outcome of the oldest record that had none.
     pub fn answer(&mut self, is_acknowledged: bool) {
-        if !is_acknowledged {
-            self.failed.insert(self.answered..self.answered + 1);
-        }
-        self.answered += 1;
+        self.answer_alike(1, is_acknowledged);
     }
 
-    fn acknowledged_in(&self, range: std::ops::Range<u64>) -> u64 {
+    /// The same for so many records.
+    pub fn answer_alike(&mut self, records: u64, is_acknowledged: bool) {
+        if !is_acknowledged && records > 0 {
+            self.failed.insert(self.answered..self.answered + records);
+        }
+        self.answered += records;
+    }
+
+    pub fn fail_unanswered(&mut self) {
+        self.answer_alike(self.next_sequence - self.answered, false);
+    }
+
+    pub fn acknowledged_in(&self, range: std::ops::Range<u64>) -> u64 {
         let range = range.start.min(self.answered)..range.end.min(self.answered);
         range.end - range.start - self.failed.overlap(range)
     }
@@ -146,6 +155,31 @@ impl PartitionCheck {
             StampCheck::Foreign => self.findings.foreign += 1,
         }
         None
+    }
+
+    /// Takes in the offsets of a fetched batch whose records are not looked at, and returns how many are new.
+    pub fn observe_batch(&mut self, offsets: std::ops::Range<i64>) -> u64 {
+        if offsets.start > self.next_offset {
+            self.pass(offsets.start);
+            self.last_skip_end = offsets.start;
+        }
+        let new = offsets.end.saturating_sub(self.next_offset).max(0);
+        self.next_offset += new;
+        self.findings.verified += new as u64;
+        new as u64
+    }
+
+    /// Holds the offsets of such batches against those of the log.
+    pub fn conclude_batches(&mut self, log: LogBounds) -> Findings {
+        self.observe_batch(log.start_offset..log.start_offset);
+        let mut findings = self.findings;
+        findings.unread = log.end_offset.saturating_sub(self.next_offset).max(0) as u64;
+        if log.start_offset >= self.last_skip_end {
+            findings.expired = self.skipped_offsets;
+        } else if !self.has_markers {
+            findings.lost = self.skipped_offsets;
+        }
+        findings
     }
 
     fn observe_sequence(&mut self, stamp: Stamp, offset: i64) -> Option<Stamp> {

@@ -96,6 +96,12 @@ impl Batches {
         Ok(Encoder { workload, payloads, keys }.pool())
     }
 
+    /// The size of a record's key and value.
+    pub(crate) fn mean_payload_bytes(&self) -> f64 {
+        let bytes: u64 = self.0.iter().map(|batch| batch.payload_bytes).sum();
+        bytes as f64 / (self.0.len() as f64 * f64::from(self.0[0].records))
+    }
+
     /// The batch for any turn.
     pub fn get(&self, turn: usize) -> &Batch {
         &self.0[turn % self.0.len()]

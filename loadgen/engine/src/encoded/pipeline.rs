@@ -35,7 +35,13 @@ pub trait Script {
     }
 
     /// Takes the answer to the oldest request in flight, whose write began at `written_at`.
-    fn check(&mut self, response: Response<Self>, written_at: Option<Instant>) -> Result<()>;
+    /// `was_full` says that the pipeline had no room for another request until now.
+    fn check(
+        &mut self,
+        response: Response<Self>,
+        written_at: Option<Instant>,
+        was_full: bool,
+    ) -> Result<()>;
 }
 
 pub struct Pipeline {
@@ -80,7 +86,7 @@ impl Pipeline {
             };
             while let Some(response) = answer {
                 let written_at = in_flight.pop_front().and_then(|reply| reply.written_at());
-                script.check(response?, written_at)?;
+                script.check(response?, written_at, !has_room)?;
                 let Some(oldest) = in_flight.front_mut() else { break };
                 answer = poll_once(oldest).await;
             }

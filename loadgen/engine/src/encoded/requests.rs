@@ -63,8 +63,8 @@ impl Requests {
         partitions as u64 * u64::from(self.batches.get(0).records)
     }
 
-    /// The next request, which is in flight from now on.
-    pub fn advance(&mut self) -> &ProduceRequest {
+    /// The next request, which is in flight from now on, and its batches.
+    pub fn advance(&mut self) -> (&ProduceRequest, &[SentBatch]) {
         let (turn, count) = (self.request_turn, self.requests.len());
         self.request_turn = (turn + 1) % count;
         let request = &mut self.requests[turn];
@@ -73,12 +73,16 @@ impl Requests {
             put(self.batches.get(self.batch_turn), partition)
         });
         self.in_flight.push_back(sent.collect());
-        request
+        (request, self.in_flight.back().expect("it was just added"))
     }
 
     /// The same with fewer `records` than it holds, to end on an exact count. `encode` makes a batch
     /// of so many records.
-    pub(crate) fn advance_by(&mut self, records: u64, encode: impl Fn(u32) -> Batch) -> &ProduceRequest {
+    pub(crate) fn advance_by(
+        &mut self,
+        records: u64,
+        encode: impl Fn(u32) -> Batch,
+    ) -> (&ProduceRequest, &[SentBatch]) {
         let (whole, mut left) = (self.batches.get(0), records);
         self.short = self.requests[self.request_turn].clone();
         let partitions = &mut self.short.topic_data[0].partition_data;
@@ -89,11 +93,11 @@ impl Requests {
             put(&if records == whole.records { whole.clone() } else { encode(records) }, partition)
         });
         self.in_flight.push_back(sent.collect());
-        &self.short
+        (&self.short, self.in_flight.back().expect("it was just added"))
     }
 
     /// Pairs each batch of the oldest request with what the broker says of it. An answer that is not
-    /// about exactly those batches is an error, and leaves them in flight.
+    /// about exactly those batches is an error.
     pub fn answer<'a>(
         &mut self,
         response: &'a mut ProduceResponse,
@@ -109,14 +113,13 @@ impl Requests {
         );
         Ok(self.in_flight.pop_front().unwrap_or_default().into_iter().zip(answers.iter()))
     }
-
-    /// Gives up on the oldest request in flight, if there is one.
-    pub(crate) fn abandon(&mut self) -> Option<Vec<SentBatch>> {
-        self.in_flight.pop_front()
-    }
 }
 
 fn put(batch: &Batch, partition: &mut PartitionProduceData) -> SentBatch {
     partition.records = batch.bytes.clone().into();
-    SentBatch { partition: partition.index, records: batch.records, payload_bytes: batch.payload_bytes }
+    SentBatch {
+        partition: partition.index,
+        records: batch.records,
+        payload_bytes: batch.payload_bytes,
+    }
 }

@@ -15,7 +15,7 @@ pub fn deal(partitions: &[i32], per_request: u32, producers: u32, number: u32) -
 
 /// Who leads which of a topic's partitions, by address.
 #[derive(Default)]
-pub(crate) struct Leaders(pub BTreeMap<String, Vec<i32>>);
+pub struct Leaders(pub BTreeMap<String, Vec<i32>>);
 
 impl Leaders {
     /// The leader and the route of producer `number`. The leaders take the producers in turn.
@@ -36,8 +36,12 @@ mod tests {
     fn every_partition_is_written_and_only_through_its_leader() {
         let led = [("a", vec![0, 2, 4, 5, 6]), ("b", vec![1, 3])];
         let leaders = Leaders(led.map(|(address, led)| (address.to_owned(), led)).into());
-        let routes = |producers| Vec::from_iter((0..producers).map(|it| leaders.route(2, producers, it)));
-        assert_eq!(routes(2), [("a", vec![vec![0, 2], vec![4, 5], vec![6]]), ("b", vec![vec![1, 3]])]);
+        let routes =
+            |producers| Vec::from_iter((0..producers).map(|it| leaders.route(2, producers, it)));
+        assert_eq!(
+            routes(2),
+            [("a", vec![vec![0, 2], vec![4, 5], vec![6]]), ("b", vec![vec![1, 3]])]
+        );
         let shared = ("b", vec![vec![1, 3]]);
         assert_eq!(
             routes(4),

@@ -7,10 +7,11 @@ use std::time::Instant;
 
 use ringlog_client::{BatchReport, Error};
 
-use super::{MAX_SLEEP, ProducerState, ProducerTask, connect};
+use super::{ProducerState, ProducerTask, connect};
 use crate::check::{IrregularTransactions, TransactionOutcome};
 use crate::records::{DELIBERATE_ABORT, Stamp};
 use crate::shared::Phase;
+use crate::worker::MAX_SLEEP;
 use crate::worker::Worker;
 
 /// The part of a producer's state that concerns transactions.

@@ -350,7 +350,8 @@ impl Workload {
     pub fn is_idempotent(&self) -> bool {
         let in_flight = self.producer_number("max.in.flight.requests.per.connection");
         self.idempotence.unwrap_or(
-            self.acks == Acks::All
+            self.driver == Driver::Client
+                && self.acks == Acks::All
                 && self.producer_number("retries") != Some(0)
                 && in_flight.is_none_or(|requests| requests <= MAX_IDEMPOTENT_IN_FLIGHT),
         )
