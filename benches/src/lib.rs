@@ -1,5 +1,5 @@
-//! The record batches that the benchmarks share, so that a micro-benchmark and the race measure
-//! the same bytes. Internal to this package.
+//! The record batches of the micro-benchmarks, and of those of the race's scripts that make their
+//! own requests. Internal to this package.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -12,7 +12,7 @@ use ringlog_protocol::batch::{BatchBuilder, ProducerStamp, Scratch};
 pub struct Sample {
     pub records: u64,
     value_bytes: usize,
-    value: fn(&mut fastrand::Rng, usize) -> Vec<u8>,
+    value: fn(&mut fastrand::Rng, usize, usize) -> Vec<u8>,
     keyed: bool,
     compression: Compression,
 }
@@ -44,7 +44,7 @@ impl Sample {
         let mut builder = BatchBuilder::new();
         for index in 0..self.records {
             let key = (seed * self.records + index).to_be_bytes();
-            let value = (self.value)(&mut random, self.value_bytes);
+            let value = (self.value)(&mut random, index as usize, self.value_bytes);
             builder.push(timestamp, self.keyed.then_some(&key), Some(&value), []);
         }
         builder.finish(self.compression, ProducerStamp::NONE, &mut Scratch::new()).into()
@@ -55,23 +55,13 @@ pub fn now_ms() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as i64)
 }
 
-fn random(random: &mut fastrand::Rng, length: usize) -> Vec<u8> {
+fn random(random: &mut fastrand::Rng, _: usize, length: usize) -> Vec<u8> {
     let mut value = vec![0; length];
     random.fill(&mut value);
     value
 }
 
-/// An event whose names repeat and whose values do not, padded to `length`.
-fn json(random: &mut fastrand::Rng, length: usize) -> Vec<u8> {
-    const ACTIONS: [&str; 5] = ["view", "click", "search", "purchase", "logout"];
-    let event = format!(
-        r#"{{"user":{},"action":"{}","item":{},"price":{}.{:02},"session":"{:012x}"}}"#,
-        random.u32(..10_000_000),
-        ACTIONS[random.usize(..ACTIONS.len())],
-        random.u32(..100_000),
-        random.u32(..500),
-        random.u32(..100),
-        random.u64(..1 << 48),
-    );
-    format!("{event:length$}").into_bytes()
+/// One of the events that the race compresses, whose names repeat and whose values do not.
+fn json(_: &mut fastrand::Rng, index: usize, _: usize) -> Vec<u8> {
+    include_str!("../events.jsonl").lines().nth(index).expect("there are enough events").into()
 }

@@ -2,9 +2,11 @@
 //! generator uses. It knows programs, settings and CPUs, and nothing of Kafka's protocol.
 
 mod child;
+mod daemon;
 mod greeting;
 pub mod hosted;
 mod temporary;
 
 pub use child::Child;
+pub use daemon::{Daemon, Place, free_ports};
 pub use temporary::TemporaryBroker;

@@ -4,7 +4,6 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,6 +13,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{major, minor};
 use nix::time::ClockId;
 use nix::unistd::{Pid, SysconfVar, gettid, syncfs, sysconf};
+use ringlog_loadgen_probe::{Process, proc_bytes, proc_field};
 
 /// How long anything may take before the race gives up on it. A JVM starts slowly on one core.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -38,7 +38,7 @@ impl Machine {
         let [broker_cpu, .., driver_cpu] = cpus[..] else {
             bail!("the race needs two CPUs, one for the broker and one for the driver");
         };
-        pin(gettid(), driver_cpu)?;
+        pin(gettid(), &[driver_cpu])?;
         let (_, open_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, open_files, open_files)?;
 
@@ -97,12 +97,13 @@ fn first_sibling(cpu: usize) -> usize {
     siblings.trim().split([',', '-']).next().and_then(|first| first.parse().ok()).unwrap_or(cpu)
 }
 
-/// A command that runs its arguments on these CPUs.
-pub fn taskset(cpus: &[usize]) -> Command {
-    let cpus: Vec<_> = cpus.iter().map(usize::to_string).collect();
-    let mut command = Command::new("taskset");
-    command.args(["--cpu-list", &cpus.join(",")]);
-    command
+/// Runs `work` on these CPUs, and so every thread that it starts.
+pub fn on_cpus<T>(cpus: &[usize], work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let before = sched_getaffinity(gettid())?;
+    pin(gettid(), cpus)?;
+    let outcome = work();
+    sched_setaffinity(gettid(), &before)?;
+    outcome
 }
 
 /// How long all CPUs together have not been idle. The kernel times idleness, whereas it only
@@ -162,10 +163,15 @@ impl Drop for Machine {
     }
 }
 
-pub fn pin(thread: Pid, cpu: usize) -> Result<()> {
+pub fn pin(thread: Pid, cpus: &[usize]) -> Result<()> {
     let mut set = CpuSet::new();
-    set.set(cpu)?;
+    cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
     Ok(sched_setaffinity(thread, &set)?)
+}
+
+/// Moves the compiler threads of a JVM. Other programs have none.
+pub fn pin_compilers(process: &Process, cpu: usize) -> Result<()> {
+    process.compiler_threads()?.into_iter().try_for_each(|it| pin(Pid::from_raw(it as i32), &[cpu]))
 }
 
 /// Asks `probe` every `interval` until it has an answer.
@@ -182,21 +188,6 @@ pub fn wait_for<T>(
         ensure!(start.elapsed() < PATIENCE, "gave up waiting for {what} after {PATIENCE:?}");
         std::thread::sleep(interval);
     }
-}
-
-/// The value of a `name: value` line in a file under /proc.
-pub fn proc_field(path: &str, name: &str) -> Result<String> {
-    let text = fs::read_to_string(path).with_context(|| format!("reading {path}"))?;
-    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
-    let (_, value) = fields
-        .find(|(key, _)| key.trim() == name)
-        .with_context(|| format!("no {name} in {path}"))?;
-    Ok(value.trim().to_owned())
-}
-
-/// The bytes of a `name: 123 kB` line in a file under /proc.
-pub fn proc_bytes(path: &str, name: &str) -> Result<u64> {
-    Ok(proc_field(path, name)?.trim_end_matches(" kB").parse::<u64>()? * 1024)
 }
 
 fn describe(cpus: usize) -> Result<String> {

@@ -2,8 +2,9 @@
 //! each on one core, and the figures become tables and a plot.
 //!
 //! Imports run one way: `scenario` (what is measured), `stage` (warm-up and rounds), `load` (the
-//! requests), `server` (who answers them), `wire`, `tls` and `machine`. `report` knows only results.
+//! requests), `server` (who answers them), `driver` and `machine`. `report` knows only results.
 
+mod driver;
 mod load;
 mod machine;
 mod options;
@@ -11,8 +12,6 @@ mod report;
 mod scenario;
 mod server;
 mod stage;
-mod tls;
-mod wire;
 
 use std::cell::{Cell, RefCell};
 use std::time::Instant;
@@ -41,9 +40,10 @@ const BUILDS: [Contender; 4] = [
 fn main() -> Result<()> {
     let options = Options::parse();
     if options.list {
-        for Scenario { name, summary, modes, .. } in scenario::ALL {
+        for Scenario { name, summary, modes, field } in scenario::ALL {
             let modes: Vec<_> = modes.iter().map(|mode| mode.name()).collect();
             println!("{name:21}{:18}{summary}", modes.join(", "));
+            field.flags().inspect(|flags| println!("{:39}{flags}", ""));
         }
         return Ok(());
     }

@@ -17,7 +17,7 @@ pub struct Options {
     /// Run only these contenders; the others keep their figures from earlier runs
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub only: Vec<Contender>,
-    /// Measured rounds; a figure is their median
+    /// Measured rounds; a figure is their geometric mean
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=1000))]
     pub rounds: u32,
     /// Length of a throughput round; a latency round is four times as long
@@ -43,9 +43,6 @@ pub struct Options {
     /// Another build of Ringlog, which is measured too in every scenario with one node
     #[arg(long, value_name = "PATH", conflicts_with = "update_docs")]
     pub baseline_bin: Option<PathBuf>,
-    /// The load generator for latency [default: `ringlog-loadgen` beside this program]
-    #[arg(long, value_name = "PATH")]
-    loadgen_bin: Option<PathBuf>,
     /// Record Ringlog's measured rounds with `perf record -g`
     #[arg(long, value_name = "FILE", conflicts_with = "update_docs")]
     pub perf: Option<PathBuf>,
@@ -122,21 +119,14 @@ impl Options {
     }
 
     pub fn ringlog_bin(&self) -> std::io::Result<PathBuf> {
-        self.ringlog_bin.clone().map_or_else(|| beside_this_program("ringlog"), Ok)
-    }
-
-    pub fn loadgen_bin(&self) -> std::io::Result<PathBuf> {
-        self.loadgen_bin.clone().map_or_else(|| beside_this_program("ringlog-loadgen"), Ok)
+        let beside_this_program = || Ok(std::env::current_exe()?.with_file_name("ringlog"));
+        self.ringlog_bin.clone().map_or_else(beside_this_program, Ok)
     }
 }
 
 /// The checkout that this program was built from.
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the package lies inside the workspace")
-}
-
-fn beside_this_program(name: &str) -> std::io::Result<PathBuf> {
-    Ok(std::env::current_exe()?.with_file_name(name))
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

@@ -6,23 +6,26 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ringlog_format::units::significant;
+use ringlog_loadgen_engine::rounds::turns;
+use ringlog_loadgen_engine::settling::{Settling, Totals, Verdict};
+use ringlog_loadgen_model::statistics::{Estimate, Ratio};
 
-use crate::load::Workload;
+use crate::load::Load;
 use crate::load::java::Java;
-use crate::load::produce::{self, Produce};
-use crate::machine::Machine;
+use crate::load::produce::Produce;
+use crate::load::shape::{self, SINGLE};
+use crate::machine::{Machine, pin_compilers};
 use crate::options::{Contender, Options};
-use crate::report::results::{Results, median};
+use crate::report::results::Results;
+use crate::report::table::bracketed_interval;
 use crate::server::Server;
 use crate::server::broker::{Broker, Setup};
 use crate::server::meter::{Meter, let_catch_up};
 
-/// A warm-up round that beats the best before it by less than this is not a rise.
-const RISE: f64 = 1.03;
 /// The JVM is still warming while its compilers take more than this share of its CPU time.
 const MAX_COMPILER_SHARE: f64 = 0.05;
-/// One round without a rise may be chance.
-const STEADY_ROUNDS: u32 = 2;
+/// The first test of a warm-up compares the third and fourth round with the second.
+const LEAST_WARM_UP_ROUNDS: u64 = 4;
 
 /// What every scenario works with.
 pub struct Stage<'a> {
@@ -39,7 +42,7 @@ pub struct Stage<'a> {
 pub struct Entrant<'a> {
     side: &'a str,
     server: &'a dyn Server,
-    workload: Box<dyn Workload + 'a>,
+    workload: Box<dyn Load + 'a>,
     measuring: Measuring,
 }
 
@@ -51,12 +54,12 @@ enum Measuring {
 }
 
 impl<'a> Entrant<'a> {
-    pub fn new(side: &'a str, server: &'a dyn Server, workload: impl Workload + 'a) -> Self {
+    pub fn new(side: &'a str, server: &'a dyn Server, workload: impl Load + 'a) -> Self {
         Self { side, server, workload: Box::new(workload), measuring: Measuring::Time }
     }
 
     /// The side of the server's contender.
-    pub fn of(server: &'a dyn Server, workload: impl Workload + 'a) -> Self {
+    pub fn of(server: &'a dyn Server, workload: impl Load + 'a) -> Self {
         Self::new(server.contender().name(), server, workload)
     }
 
@@ -112,27 +115,25 @@ impl Stage<'_> {
             })?;
         }
         let mut rounds: Vec<_> = entrants.iter().map(|_| Vec::new()).collect();
-        let mut order: Vec<_> = entrants.iter_mut().zip(&mut rounds).collect();
-        for _ in 0..count {
-            for (Entrant { server, workload, measuring, .. }, rounds) in &mut order {
-                rounds.push(self.round_of(time, *server, &mut **workload, *measuring)?);
-                // What it does afterwards must not fall into the next one's turn.
-                server.let_settle()?;
-            }
-            order.reverse();
+        for turn in turns(count, entrants.len()) {
+            let Entrant { server, workload, measuring, .. } = &mut entrants[turn.target];
+            rounds[turn.target].push(self.round_of(time, *server, &mut **workload, *measuring)?);
+            // What it does afterwards must not fall into the next one's turn.
+            server.let_settle()?;
         }
         entrants.iter_mut().try_for_each(|entrant| entrant.workload.finish())?;
         for (entrant, rounds) in entrants.iter().zip(&rounds) {
             self.record_rounds(name, entrant.side, rounds);
             self.record_written(name, entrant.side, rounds.iter().map(|round| round.written));
+            if entrants.len() > 1 {
+                self.results.borrow_mut().pair(name, &self.side(entrant.side));
+            }
         }
-        if let ([first, second, ..], [before, after, ..]) = (entrants, &rounds[..]) {
-            let ratio = |(before, after): (&Round, &Round)| {
-                after.per_cpu_second() / before.per_cpu_second()
-            };
-            let ratios: Vec<_> = before.iter().zip(after).map(ratio).collect();
-            let (sides, ratio) = (format!("{} over {}", second.side, first.side), median(&ratios));
-            eprintln!("  {name}, {sides}, turn by turn: {ratio:.3} ({})", spread(&ratios));
+        let figures = |rounds: &[Round]| Vec::from_iter(rounds.iter().map(Round::per_cpu_second));
+        if let ([first, second, ..], [before, after, ..]) = (entrants, &rounds[..])
+            && let Some(ratio) = Ratio::of_pairs(&figures(before), &figures(after))
+        {
+            eprintln!("  {name}, {} over {}: {}", second.side, first.side, show(ratio.estimate()));
         }
         Ok(rounds)
     }
@@ -145,7 +146,7 @@ impl Stage<'_> {
     pub fn round(
         &self,
         server: &dyn Server,
-        workload: &mut dyn Workload,
+        workload: &mut dyn Load,
         measured: bool,
     ) -> Result<Round> {
         let measuring = if measured { Measuring::Time } else { Measuring::Nothing };
@@ -156,7 +157,7 @@ impl Stage<'_> {
         &self,
         time: Duration,
         server: &dyn Server,
-        workload: &mut dyn Workload,
+        workload: &mut dyn Load,
         measuring: Measuring,
     ) -> Result<Round> {
         let bytes_to_write = workload.prepare()?;
@@ -193,40 +194,45 @@ impl Stage<'_> {
     }
 
     /// Runs `round`, whose result is better when higher, once; for Kafka, until that result has
-    /// stopped rising and the compilers have gone quiet. Meanwhile they borrow the driver's core,
+    /// settled and the compilers have gone quiet. Meanwhile they borrow the driver's core,
     /// which shortens the wait.
     pub fn warm(&self, server: &dyn Server, mut round: impl FnMut() -> Result<f64>) -> Result<()> {
         if server.contender() != Contender::Kafka {
             return round().map(drop);
         }
         let processes = || server.processes().into_iter();
-        let pin_compilers = |cpu| processes().try_for_each(|process| process.pin_compilers(cpu));
+        let move_compilers = |cpu| processes().try_for_each(|process| pin_compilers(process, cpu));
         let compiler_time = || processes().map(|it| it.compiler_time()).sum::<Result<Duration>>();
-        pin_compilers(self.machine.driver_cpu)?;
+        move_compilers(self.machine.driver_cpu)?;
         self.warm_request_path(server)?;
         let limit = self.options.warm_up * server.nodes().len().max(1) as u32;
-        let (start, mut best, mut steady_rounds) = (Instant::now(), 0.0, 0);
-        while steady_rounds < STEADY_ROUNDS && start.elapsed() < limit {
+        // Its time is counted in rounds, and a round's cost stands for a latency.
+        let mut settling = Settling::new(Duration::from_secs(LEAST_WARM_UP_ROUNDS), true);
+        let (start, mut totals, mut verdict, mut is_cold) =
+            (Instant::now(), Totals::default(), None, true);
+        while is_cold && start.elapsed() < limit {
             let (cpu_before, compiler_before) = (server.cpu_time()?, compiler_time()?);
-            let result = round()?;
+            totals.log_latency -= round()?.ln();
+            totals.timed += 1;
+            totals.time = Duration::from_secs(totals.timed);
+            if totals.time >= settling.next_reading() {
+                verdict = settling.read(totals);
+            }
             let compiling = compiler_time()?.saturating_sub(compiler_before);
             let share = compiling.div_duration_f64(server.cpu_time()? - cpu_before);
-            let steady = result < best * RISE && share < MAX_COMPILER_SHARE;
-            steady_rounds = if steady { steady_rounds + 1 } else { 0 };
-            best = result.max(best);
+            is_cold = verdict != Some(Verdict::Settled) || share >= MAX_COMPILER_SHARE;
         }
-        let is_cold = steady_rounds < STEADY_ROUNDS;
         let state = if is_cold { "STILL WARMING" } else { "warm" };
         eprintln!("  the JVM is {state} after {:.0} s", start.elapsed().as_secs_f64());
         self.results.borrow_mut().jvm_is_cold = is_cold;
-        pin_compilers(self.machine.broker_cpu)
+        move_compilers(self.machine.broker_cpu)
     }
 
     /// The JVM compiles what it has run often, and bulk workloads make few requests. So whichever
     /// scenario comes first, Kafka has served a great many small ones before it.
     fn warm_request_path(&self, kafka: &dyn Server) -> Result<()> {
         let is_cold = || anyhow::Ok(kafka.cpu_time()? < self.options.warm_up * 2);
-        let mut small_requests = Produce::new(kafka, produce::SINGLE);
+        let mut small_requests = Produce::new(kafka, &shape::of(&[SINGLE])?);
         while is_cold()? {
             self.round(kafka, &mut small_requests, false)?;
         }
@@ -238,12 +244,12 @@ impl Stage<'_> {
         let side = &self.side(side);
         let per_cpu_second: Vec<_> = rounds.iter().map(Round::per_cpu_second).collect();
         let per_second: Vec<_> = rounds.iter().map(Round::per_second).collect();
+        let [by_cpu, by_wall] = [&per_cpu_second, &per_second].map(|rounds| Estimate::of(rounds));
         eprintln!(
-            "  {name}, {side}: {} per CPU-second ({}); {} per second, {:.0}% busy",
-            significant(median(&per_cpu_second)),
-            spread(&per_cpu_second),
-            significant(median(&per_second)),
-            100.0 * median(&per_second) / median(&per_cpu_second),
+            "  {name}, {side}: {} per CPU-second; {} per second, {:.0}% busy",
+            show(by_cpu),
+            significant(by_wall.value),
+            100.0 * by_wall.value / by_cpu.value,
         );
         let mut results = self.results.borrow_mut();
         results.insert(name, side, per_cpu_second);
@@ -265,7 +271,7 @@ impl Stage<'_> {
     /// Keeps any other figure, given its value in each round.
     pub fn record(&self, name: &str, side: &str, rounds: Vec<f64>) {
         let side = &self.side(side);
-        eprintln!("  {name}, {side}: {} ({})", significant(median(&rounds)), spread(&rounds));
+        eprintln!("  {name}, {side}: {}", show(Estimate::of(&rounds)));
         self.results.borrow_mut().insert(name, side, rounds);
     }
 
@@ -275,8 +281,6 @@ impl Stage<'_> {
     }
 }
 
-fn spread(values: &[f64]) -> String {
-    let lowest = values.iter().copied().fold(f64::INFINITY, f64::min);
-    let highest = values.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-    format!("{} to {}", significant(lowest), significant(highest))
+fn show(estimate: Estimate) -> String {
+    significant(estimate.value) + &bracketed_interval(estimate)
 }

@@ -4,10 +4,11 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use super::Workload;
+use super::Load;
 use super::java::Java;
+use super::produce::verify_and_delete;
 use crate::server::{Server, Topic};
 
 const VALUE_BYTES: u64 = 200;
@@ -57,7 +58,7 @@ impl<'a> Application<'a> {
     }
 }
 
-impl Workload for Application<'_> {
+impl Load for Application<'_> {
     fn prepare(&mut self) -> Result<u64> {
         /// A few seconds' worth.
         const STORED_BYTES: u64 = 16 << 20;
@@ -71,8 +72,6 @@ impl Workload for Application<'_> {
 
     fn finish(&mut self) -> Result<()> {
         let sent = self.java.call("close", self.server, &self.topic, &[])?;
-        let stored = self.server.records_in(&self.topic)?;
-        ensure!(stored == sent, "{sent} records sent, but {stored} stored");
-        self.server.delete_topic(&self.topic)
+        verify_and_delete(self.server, &self.topic, sent)
     }
 }

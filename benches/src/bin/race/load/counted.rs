@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::Workload;
+use super::Load;
 use crate::server::broker::Broker;
 use crate::server::metrics::ShardCounters;
 use crate::server::perf::SystemCalls;
@@ -17,7 +17,7 @@ pub struct Counts {
 
 pub struct Counted<'a> {
     broker: &'a Broker,
-    load: Box<dyn Workload + 'a>,
+    load: Box<dyn Load + 'a>,
     counts_system_calls: bool,
     rounds: &'a mut Vec<Counts>,
     before: ShardCounters,
@@ -29,7 +29,7 @@ pub struct Counted<'a> {
 impl<'a> Counted<'a> {
     pub fn new(
         broker: &'a Broker,
-        load: Box<dyn Workload + 'a>,
+        load: Box<dyn Load + 'a>,
         counts_system_calls: bool,
         rounds: &'a mut Vec<Counts>,
     ) -> Self {
@@ -46,11 +46,11 @@ impl<'a> Counted<'a> {
     }
 
     fn scrape(&self) -> Result<ShardCounters> {
-        ShardCounters::scrape(self.broker.metrics_address())
+        Ok(ShardCounters::on(&self.broker.scraper()?.scrape()?))
     }
 }
 
-impl Workload for Counted<'_> {
+impl Load for Counted<'_> {
     fn prepare(&mut self) -> Result<u64> {
         let bytes = self.load.prepare()?;
         if self.counts_system_calls {

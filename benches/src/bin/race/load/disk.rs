@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::fetch::{Pattern, Reader};
-use super::pipeline::Pipeline;
-use super::{Workload, repeat_for};
+use super::lanes::Lanes;
+use super::{Load, repeat_for};
 use crate::machine::{self, evict};
 use crate::server::broker::Broker;
 use crate::server::{Server, Topic};
@@ -15,7 +15,7 @@ use crate::server::{Server, Topic};
 pub struct ColdFetch<'a> {
     broker: &'a Broker,
     topic: Topic,
-    pipeline: Pipeline<Reader>,
+    lanes: Lanes<Reader>,
     log_bytes: u64,
     fetches: u64,
 }
@@ -25,8 +25,7 @@ impl<'a> ColdFetch<'a> {
     pub fn new(broker: &'a Broker, log_bytes: u64) -> Result<Self> {
         let (topic, reader) = Reader::of_new_log(broker, Pattern::Bulk, log_bytes)?;
         let fetches = reader.stretches;
-        let pipeline = Pipeline::connect(&broker.endpoint(), 1, [reader].into_iter())?;
-        Ok(Self { broker, topic, pipeline, log_bytes, fetches })
+        Ok(Self { broker, topic, lanes: reader.connect(broker)?, log_bytes, fetches })
     }
 
     fn evict(&self) -> Result<()> {
@@ -34,7 +33,7 @@ impl<'a> ColdFetch<'a> {
     }
 }
 
-impl Workload for ColdFetch<'_> {
+impl Load for ColdFetch<'_> {
     fn prepare(&mut self) -> Result<u64> {
         self.evict()?;
         Ok(self.log_bytes)
@@ -43,9 +42,9 @@ impl Workload for ColdFetch<'_> {
     /// Freeing the pages counts too, as it would for a log that is larger than memory.
     fn run(&mut self, time: Duration) -> Result<u64> {
         repeat_for(time, || {
-            let before = self.broker.process.disk_read_bytes()?;
-            let records = self.pipeline.run(Duration::MAX, self.fetches)?;
-            let disk_bytes = self.broker.process.disk_read_bytes()? - before;
+            let before = self.broker.disk_read_bytes()?;
+            let records = self.lanes.run(Duration::MAX, self.fetches)?;
+            let disk_bytes = self.broker.disk_read_bytes()? - before;
             ensure!(disk_bytes > self.log_bytes / 4 * 3, "the log came from the page cache");
             self.evict()?;
             Ok(records)

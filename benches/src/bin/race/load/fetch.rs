@@ -1,20 +1,20 @@
-//! Fetches from one partition that is full of equal batches, in order or at random.
+//! Fetches from one partition that is full of equal batches, in order or at random. The
+//! generator's consumers cannot do this: they read each record once, with one fetch in flight.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
-use ringlog_benches::Sample;
+use ringlog_protocol::Records;
 use ringlog_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchResponse, FetchTopic};
-use ringlog_protocol::{Records, frame};
 
-use super::Workload;
-use super::pipeline::{Pipeline, Script, Template};
-use super::produce::{BATCH_16K, Feed, Shape};
+use super::Load;
+use super::lanes::{Lane, Lanes};
+use super::produce::Feed;
+use super::shape::{self, BATCH_16K, ONE_PARTITION};
+use crate::driver::only;
 use crate::machine::load_into_page_cache;
 use crate::server::{Server, Topic};
-use crate::wire::{self, only};
 
 pub const VERSION: i16 = 16;
 /// A consumer's default `max.partition.fetch.bytes`.
@@ -31,7 +31,7 @@ pub enum Pattern {
 /// One connection's fetches.
 #[derive(Clone)]
 pub struct Reader {
-    template: Template,
+    request: FetchRequest,
     pattern: Pattern,
     batch_bytes: u64,
     records_per_batch: u64,
@@ -50,23 +50,25 @@ impl Reader {
         pattern: Pattern,
         log_bytes: u64,
     ) -> Result<(Topic, Self)> {
-        let batch = match pattern {
-            Pattern::Bulk => BATCH_16K.batch,
-            Pattern::Random => Sample::plain(1, 1000),
+        let size = match pattern {
+            Pattern::Bulk => "",
+            Pattern::Random => "batch-size=1",
         };
-        let shape = Shape { batch, partitions: 1, ..BATCH_16K };
-        let feed = Feed::fill(server, shape, log_bytes.max(BULK_FETCH_BYTES))?;
+        let workload = shape::of(&[BATCH_16K, ONE_PARTITION, size])?;
+        let feed = Feed::fill(server, &workload, log_bytes.max(BULK_FETCH_BYTES))?;
         feed.verify(server)?;
+        let (batch_bytes, records_per_batch) =
+            (feed.batch.bytes.len() as u64, feed.batch.records.into());
         let fetch_bytes = match pattern {
             Pattern::Bulk => BULK_FETCH_BYTES,
-            Pattern::Random => feed.batch_bytes,
+            Pattern::Random => batch_bytes,
         };
-        let stretch_records = fetch_bytes / feed.batch_bytes * batch.records;
+        let stretch_records = fetch_bytes / batch_bytes * records_per_batch;
         let reader = Self {
-            template: Template::new(|offset| request(&feed.topic, offset, fetch_bytes as i32)),
+            request: request(&feed.topic, 0, fetch_bytes as i32),
             pattern,
-            batch_bytes: feed.batch_bytes,
-            records_per_batch: batch.records,
+            batch_bytes,
+            records_per_batch,
             stretch_records,
             stretches: feed.records / stretch_records,
             stretch: 0,
@@ -75,16 +77,16 @@ impl Reader {
         Ok((feed.topic, reader))
     }
 
-    /// Whether the current request asks for the start of the log.
-    pub fn is_at_start(&self) -> bool {
-        self.stretch == 0
+    /// A connection that reads alone, with one fetch in flight.
+    pub fn connect(self, server: &dyn Server) -> Result<Lanes<Self>> {
+        Lanes::connect(server.endpoint(), 1, || vec![self])
     }
 }
 
-fn request(topic: &Topic, fetch_offset: i64, partition_max_bytes: i32) -> Vec<u8> {
+fn request(topic: &Topic, fetch_offset: i64, partition_max_bytes: i32) -> FetchRequest {
     let partitions =
         vec![FetchPartition { fetch_offset, partition_max_bytes, ..Default::default() }];
-    wire::encode(VERSION, &of_partitions(topic, partitions))
+    of_partitions(topic, partitions)
 }
 
 pub fn of_partitions(topic: &Topic, partitions: Vec<FetchPartition>) -> FetchRequest {
@@ -95,45 +97,44 @@ pub fn of_partitions(topic: &Topic, partitions: Vec<FetchPartition>) -> FetchReq
 }
 
 /// What a consumer of the topic's first partition asks for.
-pub fn consumer_request(topic: &Topic, offset: i64) -> Vec<u8> {
+pub fn consumer_request(topic: &Topic, offset: i64) -> FetchRequest {
     request(topic, offset, BULK_FETCH_BYTES as i32)
 }
 
 /// The batches in an answer about one partition, unless it is a refusal.
-pub fn records_of(answer: &Bytes) -> Result<Records> {
-    let response: FetchResponse = frame::decode_response(answer, VERSION)?;
+pub fn records_of(response: &FetchResponse) -> Result<&Records> {
     response.error_code.into_result().context("a fetch was refused")?;
     let partition = only(&only(&response.responses)?.partitions)?;
     partition.error_code.into_result().context("a fetch was refused")?;
-    Ok(partition.records.clone())
+    Ok(&partition.records)
 }
 
 /// The same, if they begin at `offset`.
-pub fn records_at(offset: i64, answer: &Bytes) -> Result<Records> {
+pub fn records_at(offset: i64, answer: &FetchResponse) -> Result<&Records> {
     let records = records_of(answer)?;
     let is_right = records.as_slice().starts_with(&offset.to_be_bytes());
     ensure!(is_right, "a fetch at {offset} began elsewhere");
     Ok(records)
 }
 
-impl Script for Reader {
-    fn advance(&mut self) {
+impl Lane for Reader {
+    type Request = FetchRequest;
+    const VERSION: i16 = VERSION;
+
+    fn next(&mut self) -> &FetchRequest {
         self.stretch = match self.pattern {
             Pattern::Bulk => (self.stretch + 1) % self.stretches,
             Pattern::Random => fastrand::u64(..self.stretches),
         };
         let offset = (self.stretch * self.stretch_records) as i64;
-        self.template.set(offset);
+        self.request.topics[0].partitions[0].fetch_offset = offset;
         self.offsets_in_flight.push_back(offset);
+        &self.request
     }
 
-    fn request(&mut self) -> &mut [u8] {
-        &mut self.template.request
-    }
-
-    fn check(&mut self, answer: &Bytes) -> Result<u64> {
+    fn check(&mut self, answer: FetchResponse) -> Result<u64> {
         let offset = self.offsets_in_flight.pop_front().context("an answer to no request")?;
-        let batches = records_at(offset, answer)?;
+        let batches = records_at(offset, &answer)?;
         // A batch that the limit has cut short is of no use to a consumer, and does not count.
         Ok(batches.len() as u64 / self.batch_bytes * self.records_per_batch)
     }
@@ -143,7 +144,7 @@ impl Script for Reader {
 pub struct Fetch<'a> {
     server: &'a dyn Server,
     topic: Topic,
-    pipeline: Pipeline<Reader>,
+    lanes: Lanes<Reader>,
 }
 
 impl<'a> Fetch<'a> {
@@ -151,24 +152,21 @@ impl<'a> Fetch<'a> {
         server: &'a dyn Server,
         pattern: Pattern,
         log_bytes: u64,
-        in_flight: i32,
+        in_flight: usize,
     ) -> Result<Self> {
         const CONNECTIONS: u64 = 4;
         let (topic, reader) = Reader::of_new_log(server, pattern, log_bytes)?;
         // Spread out, so that no reader finds its bytes in the processor's cache thanks to another.
-        let readers = (0..CONNECTIONS).map(|index| Reader {
+        let readers = (0..CONNECTIONS).map(move |index| Reader {
             stretch: index * reader.stretches / CONNECTIONS,
             ..reader.clone()
         });
-        Ok(Self {
-            server,
-            topic,
-            pipeline: Pipeline::connect(&server.endpoint(), in_flight, readers)?,
-        })
+        let lanes = Lanes::connect(server.endpoint(), in_flight, || readers.collect())?;
+        Ok(Self { server, topic, lanes })
     }
 }
 
-impl Workload for Fetch<'_> {
+impl Load for Fetch<'_> {
     /// Some kernels reclaim pages that have not been used for a while, however much memory is free.
     fn prepare(&mut self) -> Result<u64> {
         for node in self.server.nodes() {
@@ -178,7 +176,7 @@ impl Workload for Fetch<'_> {
     }
 
     fn run(&mut self, time: Duration) -> Result<u64> {
-        self.pipeline.run_for(time)
+        self.lanes.run_for(time)
     }
 
     fn finish(&mut self) -> Result<()> {

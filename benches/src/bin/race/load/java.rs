@@ -7,12 +7,14 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use ringlog_loadgen_launcher::Child;
+use ringlog_loadgen_probe::Process;
 
 use crate::options::repository;
-use crate::server::process::Process;
 use crate::server::{Server, Topic};
 
 pub struct Java {
+    _child: Child,
     process: Process,
     commands: UnixStream,
 }
@@ -39,7 +41,8 @@ impl Java {
         java.args(["-cp", String::from_utf8(jars.stdout)?.trim()]);
         java.arg(repository().join("benches/java/Clients.java"));
         java.stdin(OwnedFd::from(far_end.try_clone()?)).stdout(OwnedFd::from(far_end));
-        Ok(Self { process: Process::spawn(&mut java)?, commands })
+        let child = Child::spawn(&mut java, &[])?;
+        Ok(Self { process: Process::new(child.pid())?, _child: child, commands })
     }
 
     /// Returns the count of records with which the command ends.

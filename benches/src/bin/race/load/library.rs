@@ -5,29 +5,24 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use nix::time::ClockId;
-use ringlog_benches::Sample;
 use ringlog_client::{
     Consumer, ConsumerConfig, Position, Producer, ProducerConfig, ProducerRecord, TopicPartition,
     runtime,
 };
 
-use super::Workload;
+use super::Load;
 use super::java::Java;
-use super::produce::{BATCH_16K, Feed, Shape};
+use super::produce::{Feed, verify_and_delete};
 use crate::machine::PATIENCE;
 use crate::server::{Server, Topic};
 
 const VALUE_BYTES: usize = 100;
 /// Records that are sent between two looks at the clock.
 const BURST: u64 = 1000;
-/// The topic that consumers read, and the count of partitions that producers write to.
-pub const LOG: Shape = Shape {
-    batch: Sample::plain(140, VALUE_BYTES).keyed(),
-    partitions: 16,
-    partitions_per_request: 16,
-    connections: 1,
-    ..BATCH_16K
-};
+/// Of the topic that producers write to, and of the one that consumers read.
+pub const PARTITIONS: u64 = 16;
+/// What consumers read: batches of 140 records.
+pub const LOG: &str = "record-size=100 keys=round-robin key-count=140 batch-size=16600";
 
 pub enum Library {
     Ringlog,
@@ -47,32 +42,33 @@ impl Library {
 pub struct Producing<'a> {
     library: &'a Library,
     server: &'a dyn Server,
-    feed: Option<Feed>,
+    /// With the records that were sent to it.
+    written: Option<(Topic, u64)>,
 }
 
 impl<'a> Producing<'a> {
     pub fn new(library: &'a Library, server: &'a dyn Server) -> Self {
-        Self { library, server, feed: None }
+        Self { library, server, written: None }
     }
 }
 
-impl Workload for Producing<'_> {
+impl Load for Producing<'_> {
     fn prepare(&mut self) -> Result<u64> {
         self.finish()?;
-        self.feed = Some(Feed::open(self.server, Shape { connections: 0, ..LOG })?);
+        self.written = Some((self.server.create_topic(PARTITIONS as i32, &[])?, 0));
         Ok(0)
     }
 
     fn run(&mut self, time: Duration) -> Result<u64> {
-        let feed = self.feed.as_mut().expect("a round is prepared before it is run");
-        feed.records = match self.library {
-            Library::Ringlog => runtime::block_on(produce(self.server, &feed.topic, time))??,
+        let (topic, records) = self.written.as_mut().expect("a round is prepared before it is run");
+        *records = match self.library {
+            Library::Ringlog => runtime::block_on(produce(self.server, topic, time))??,
             Library::Java(java) => {
                 let numbers = [VALUE_BYTES as u64, BURST, milliseconds(time)];
-                java.call("produce", self.server, &feed.topic, &numbers)?
+                java.call("produce", self.server, topic, &numbers)?
             }
         };
-        Ok(feed.records)
+        Ok(*records)
     }
 
     fn cpu_time(&self, _: &dyn Server) -> Result<Duration> {
@@ -80,7 +76,8 @@ impl Workload for Producing<'_> {
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.feed.take().map_or(Ok(()), |feed| feed.close(self.server))
+        let written = self.written.take();
+        written.map_or(Ok(()), |(topic, records)| verify_and_delete(self.server, &topic, records))
     }
 }
 
@@ -133,7 +130,7 @@ impl Consuming<'_> {
     }
 }
 
-impl Workload for Consuming<'_> {
+impl Load for Consuming<'_> {
     fn run(&mut self, time: Duration) -> Result<u64> {
         match self.library {
             Library::Ringlog => runtime::block_on(self.consume(time))?,

@@ -1,11 +1,13 @@
-//! The members of a consumer group, a thread each, that start together and run until the topic is
+//! The members of a consumer group, a task each, that start together and run until the topic is
 //! shared out evenly. They read nothing and give up partitions at once, so the time is the broker's.
 
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashSet;
-use std::sync::{Barrier, Mutex, OnceLock};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use ringlog_client::unstable::Connection;
 use ringlog_protocol::messages::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
 use ringlog_protocol::messages::consumer_protocol::{
     self, ConsumerProtocolAssignment, ConsumerProtocolSubscription, PROTOCOL_TYPE, TopicPartition,
@@ -16,13 +18,14 @@ use ringlog_protocol::messages::join_group::{
 };
 use ringlog_protocol::messages::sync_group::{SyncGroupRequest, SyncGroupRequestAssignment};
 use ringlog_protocol::{ErrorCode, Message};
+use ringlog_runtime::sleep;
 use uuid::Uuid;
 
 use super::commit::fresh_group;
+use crate::driver::{TIMEOUT_MS, ask, together};
 use crate::machine::PATIENCE;
-use crate::server::Topic;
 use crate::server::broker::Broker;
-use crate::wire::{Connection, TIMEOUT_MS};
+use crate::server::{Server, Topic};
 
 /// The same as the brokers are told to ask of members of the consumer protocol.
 const CLASSIC_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(50);
@@ -30,16 +33,19 @@ const CLASSIC_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(50);
 const REBALANCE_TIMEOUT_MS: i32 = 20_000;
 const ASSIGNOR: &str = "range";
 
-/// A member's whole life, given its index in the group.
-pub type Protocol = fn(&Group, usize, &mut Connection) -> Result<()>;
+#[derive(Clone, Copy)]
+pub enum Protocol {
+    Classic,
+    Consumer,
+}
 
-pub struct Group<'a> {
+struct Group {
     name: String,
-    topic: &'a Topic,
+    topic: Topic,
     /// The partitions that each member believes to be its own.
-    owned: Mutex<Vec<Vec<i32>>>,
+    owned: RefCell<Vec<Vec<i32>>>,
     /// When the group settled, or a member failed.
-    end: OnceLock<Instant>,
+    end: OnceCell<Instant>,
 }
 
 /// Starts a new group and returns how long it took to settle.
@@ -49,29 +55,30 @@ pub fn settle(
     members: usize,
     protocol: Protocol,
 ) -> Result<Duration> {
-    let (name, owned) = (fresh_group(broker, topic)?, Mutex::new(vec![Vec::new(); members]));
-    let group = Group { name, topic, owned, end: OnceLock::new() };
-    let connections: Vec<_> = (0..members).map(|_| broker.connect()).collect::<Result<_>>()?;
-    let (gate, start) = (Barrier::new(members), OnceLock::new());
-    let run_member = |index, mut connection| {
-        gate.wait();
-        start.get_or_init(Instant::now);
-        let outcome = protocol(&group, index, &mut connection);
-        group.end.get_or_init(Instant::now);
-        outcome
-    };
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = (connections.into_iter().enumerate())
-            .map(|(index, connection)| scope.spawn(move || run_member(index, connection)))
-            .collect();
-        threads.into_iter().try_for_each(|thread| thread.join().expect("members do not panic"))
-    })?;
-    Ok(*group.end.wait() - *start.wait())
+    let (name, owned) = (fresh_group(broker, topic)?, RefCell::new(vec![Vec::new(); members]));
+    let group = Rc::new(Group { name, topic: topic.clone(), owned, end: OnceCell::new() });
+    ringlog_runtime::block_on(async {
+        let mut all = Vec::new();
+        for index in 0..members {
+            all.push((group.clone(), index, broker.endpoint().connect().await?));
+        }
+        let start = Instant::now();
+        let live = async move |(group, index, connection): &mut (Rc<Group>, usize, Connection)| {
+            let outcome = match protocol {
+                Protocol::Classic => classic(group, *index, connection).await,
+                Protocol::Consumer => consumer(group, *index, connection).await,
+            };
+            group.end.get_or_init(Instant::now);
+            outcome.map(|()| 0)
+        };
+        together(&mut all, live).await?;
+        Ok(*group.end.get_or_init(Instant::now) - start)
+    })?
 }
 
-impl Group<'_> {
+impl Group {
     fn own(&self, member: usize, partitions: Vec<i32>) {
-        let mut owned = self.owned.lock().expect("members do not panic");
+        let mut owned = self.owned.borrow_mut();
         owned[member] = partitions;
         let total = self.topic.partitions as usize;
         if owned.iter().all(|partitions| partitions.len() == total / owned.len())
@@ -88,7 +95,7 @@ impl Group<'_> {
 }
 
 /// JoinGroup, SyncGroup and Heartbeat, with eager rebalances.
-pub fn classic(group: &Group, index: usize, connection: &mut Connection) -> Result<()> {
+async fn classic(group: &Group, index: usize, connection: &Connection) -> Result<()> {
     let topics = vec![group.topic.name.clone()];
     let metadata =
         ConsumerProtocolSubscription { topics, ..Default::default() }.to_versioned_bytes(0);
@@ -103,7 +110,7 @@ pub fn classic(group: &Group, index: usize, connection: &mut Connection) -> Resu
     let start = Instant::now();
     while group.is_unsettled(start)? {
         group.own(index, Vec::new());
-        let joined = connection.call(9, &join)?;
+        let joined = ask(connection, 9, &join).await?;
         join.member_id.clone_from(&joined.member_id);
         if must_rejoin(joined.error_code)? {
             continue;
@@ -114,7 +121,7 @@ pub fn classic(group: &Group, index: usize, connection: &mut Connection) -> Resu
             member_id: joined.member_id.clone(),
             group_instance_id: None,
         };
-        let synced = connection.call(5, &sync_request(group, joined))?;
+        let synced = ask(connection, 5, &sync_request(group, joined)).await?;
         if must_rejoin(synced.error_code)? {
             continue;
         }
@@ -123,8 +130,8 @@ pub fn classic(group: &Group, index: usize, connection: &mut Connection) -> Resu
         let topics = assignment.assigned_partitions.into_iter();
         group.own(index, topics.flat_map(|topic| topic.partitions).collect());
         while group.is_unsettled(start)? {
-            std::thread::sleep(CLASSIC_HEARTBEAT_INTERVAL);
-            if must_rejoin(connection.call(4, &heartbeat)?.error_code)? {
+            sleep(CLASSIC_HEARTBEAT_INTERVAL).await;
+            if must_rejoin(ask(connection, 4, &heartbeat).await?.error_code)? {
                 break;
             }
         }
@@ -163,7 +170,7 @@ fn sync_request(group: &Group, joined: JoinGroupResponse) -> SyncGroupRequest {
 }
 
 /// ConsumerGroupHeartbeat, with the broker's default assignor.
-pub fn consumer(group: &Group, index: usize, connection: &mut Connection) -> Result<()> {
+async fn consumer(group: &Group, index: usize, connection: &Connection) -> Result<()> {
     let identity = ConsumerGroupHeartbeatRequest {
         group_id: group.name.clone(),
         member_id: Uuid::new_v4().to_string(),
@@ -177,7 +184,7 @@ pub fn consumer(group: &Group, index: usize, connection: &mut Connection) -> Res
     };
     let start = Instant::now();
     while group.is_unsettled(start)? {
-        let response = connection.call(1, &request)?;
+        let response = ask(connection, 1, &request).await?;
         response.error_code.into_result().context("a member was refused")?;
         let member_epoch = response.member_epoch;
         let assigned = response.assignment.map(|assignment| assignment.topic_partitions);
@@ -187,9 +194,7 @@ pub fn consumer(group: &Group, index: usize, connection: &mut Connection) -> Res
                 let partitions = topics.iter().flat_map(|topic| &topic.partitions);
                 group.own(index, partitions.copied().collect());
             }
-            _ => std::thread::sleep(Duration::from_millis(
-                response.heartbeat_interval_ms.try_into()?,
-            )),
+            _ => sleep(Duration::from_millis(response.heartbeat_interval_ms.try_into()?)).await,
         }
         request = ConsumerGroupHeartbeatRequest {
             member_epoch,

@@ -1,13 +1,12 @@
 //! Metadata requests for one topic, one at a time.
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
+use ringlog_client::unstable::Connection;
 use ringlog_protocol::messages::metadata::{MetadataRequest, MetadataRequestTopic};
 
-use super::{Workload, repeat_for};
+use super::serial::{Serial, Step};
+use crate::driver::{ask, only};
 use crate::server::{Server, Topic};
-use crate::wire::{Connection, only};
 
 const VERSION: i16 = 12;
 
@@ -18,28 +17,22 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    pub fn new(server: &dyn Server, topic: Topic) -> Result<Self> {
+    pub fn start(server: &dyn Server, topic: Topic) -> Result<Serial<'static, Self>> {
         let topics = vec![MetadataRequestTopic { name: Some(topic.name), ..Default::default() }];
-        Ok(Self {
-            connection: Connection::open(server.address())?,
-            request: MetadataRequest { topics: Some(topics), ..Default::default() },
-            partitions: topic.partitions as usize,
+        let request = MetadataRequest { topics: Some(topics), ..Default::default() };
+        let (endpoint, partitions) = (server.endpoint(), topic.partitions as usize);
+        Serial::start(async move || {
+            Ok(Self { connection: endpoint.connect().await?, request, partitions })
         })
     }
 }
 
-impl Workload for Metadata {
-    fn run(&mut self, time: Duration) -> Result<u64> {
-        repeat_for(time, || {
-            let response = self.connection.call(VERSION, &self.request)?;
-            let partitions = &only(&response.topics)?.partitions;
-            let led = partitions.iter().filter(|it| it.error_code.is_ok()).count();
-            ensure!(led == self.partitions, "{led} of {} partitions are led", self.partitions);
-            Ok(1)
-        })
-    }
-
-    fn finish(&mut self) -> Result<()> {
+impl Step for Metadata {
+    async fn step(&mut self) -> Result<()> {
+        let response = ask(&self.connection, VERSION, &self.request).await?;
+        let partitions = &only(&response.topics)?.partitions;
+        let led = partitions.iter().filter(|it| it.error_code.is_ok()).count();
+        ensure!(led == self.partitions, "{led} of {} partitions are led", self.partitions);
         Ok(())
     }
 }

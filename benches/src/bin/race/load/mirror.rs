@@ -5,15 +5,20 @@ use std::iter;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use futures_lite::future::try_zip;
+use ringlog_client::unstable::Connection;
+use ringlog_loadgen_engine::encoded::{Pipeline, Script};
 use ringlog_protocol::batch::{BatchHeader, batches};
 use ringlog_protocol::messages::list_offsets::LATEST_TIMESTAMP;
+use ringlog_protocol::messages::produce::{ProduceRequest, ProduceResponse};
 
-use super::produce::{self, Feed, SINGLE};
-use super::{Workload, fetch};
+use super::produce::{self, Feed};
+use super::{Load, fetch};
+use crate::driver::{Driver, ask};
 use crate::machine::{Machine, PATIENCE, wait_for};
+use crate::server::admin::sum_of_offsets;
 use crate::server::broker::ADMIN_POLL;
 use crate::server::{Server, Topic};
-use crate::wire::Connection;
 
 /// The source takes records faster than MirrorMaker does, so it gets only so many at a time.
 const INSTALMENT_RECORDS: u64 = 64_000;
@@ -24,7 +29,7 @@ const MAX_ROUND_BYTES: u64 = 256 << 20;
 pub struct Bulk<'a> {
     machine: &'a Machine,
     feed: Feed,
-    destination: Connection,
+    destination: Driver<Connection>,
     copy: &'a Topic,
     last_round_bytes: u64,
 }
@@ -36,14 +41,18 @@ impl<'a> Bulk<'a> {
         destination: &dyn Server,
         copy: &'a Topic,
     ) -> Result<Self> {
-        let destination = Connection::open(destination.address())?;
+        let endpoint = destination.endpoint();
+        let destination = Driver::start(async move || endpoint.connect().await)?;
         Ok(Self { machine, feed, destination, copy, last_round_bytes: 0 })
     }
 
     fn wait_until_copied(&mut self) -> Result<()> {
-        let (Topic { name, partitions, .. }, written) = (self.copy, self.feed.records);
+        let written = self.feed.records;
         let copied = wait_for("the copy to catch up", ADMIN_POLL, || {
-            let sum = self.destination.sum_of_offsets(name, *partitions, LATEST_TIMESTAMP)?;
+            let copy = self.copy.clone();
+            let sum = self
+                .destination
+                .call(async move |it| sum_of_offsets(it, &copy, LATEST_TIMESTAMP).await)?;
             Ok(sum.filter(|&copied| copied >= written))
         })?;
         ensure!(copied == written, "{written} records written, but {copied} copied");
@@ -51,7 +60,7 @@ impl<'a> Bulk<'a> {
     }
 }
 
-impl Workload for Bulk<'_> {
+impl Load for Bulk<'_> {
     fn prepare(&mut self) -> Result<u64> {
         // The topics grow from round to round, and their write-back must not fall into one.
         self.machine.sync()?;
@@ -60,7 +69,7 @@ impl Workload for Bulk<'_> {
 
     fn run(&mut self, time: Duration) -> Result<u64> {
         let (start, bytes_before, mut records) = (Instant::now(), self.feed.bytes(), 0);
-        let requests = INSTALMENT_RECORDS / self.feed.shape.batch.records;
+        let requests = INSTALMENT_RECORDS / u64::from(self.feed.batch.records);
         self.last_round_bytes = 0;
         while start.elapsed() < time && self.last_round_bytes < MAX_ROUND_BYTES {
             records += self.feed.send(Duration::MAX, requests)?;
@@ -72,9 +81,11 @@ impl Workload for Bulk<'_> {
 
     fn finish(&mut self) -> Result<()> {
         let codec = |batch: &[u8]| anyhow::Ok(BatchHeader::parse(batch)?.compression()?);
-        let answer = self.destination.exchange(&fetch::consumer_request(self.copy, 0))?;
+        let request = fetch::consumer_request(self.copy, 0);
+        let answer =
+            self.destination.call(async move |it| ask(it, fetch::VERSION, &request).await)?;
         let copied = codec(fetch::records_of(&answer)?.as_slice())?;
-        let written = codec(&self.feed.shape.batch.encode(0))?;
+        let written = codec(&self.feed.batch.bytes)?;
         ensure!(copied == written, "batches of {written:?} were copied as {copied:?}");
         Ok(())
     }
@@ -93,40 +104,68 @@ impl Trickle<'_> {
     /// destination had it; shortest first.
     pub fn lags(&self, rate: u32, time: Duration) -> Result<Vec<Duration>> {
         let records = (time.as_secs_f64() * f64::from(rate)).ceil() as u32;
-        let request = produce::request(self.topic, iter::once((0, SINGLE.batch.encode(0))));
-        let source = Connection::open(self.source.address())?;
-        let destination = Connection::open(self.destination.address())?;
         let (copy, first_offset) = (self.copy, self.destination.records_in(self.copy)? as i64);
-
-        let start = Instant::now();
-        let due = |record: u32| start + Duration::from_secs(record.into()) / rate;
-        let arrivals = std::thread::scope(|scope| {
-            let consumer = scope.spawn(|| arrivals(destination, copy, first_offset, records));
-            // Apart from the sending, so that one slow answer does not hold up the next records.
-            let acknowledgements = scope.spawn(|| {
-                (0..records).map(|_| produce::acknowledged_batches(&source.receive()?)).sum()
-            });
-            for record in 0..records {
-                std::thread::sleep(due(record).saturating_duration_since(Instant::now()));
-                source.send(&request)?;
-            }
-            let acknowledged: Result<u64> = acknowledgements.join().expect("it does not panic");
-            ensure!(acknowledged? == u64::from(records), "the source left records unacknowledged");
-            if start.elapsed() > time + time / 10 {
-                eprintln!("  the source did not keep the pace, which adds to the lag");
-            }
-            consumer.join().expect("the consumer does not panic")
-        })?;
+        let (pace, arrivals) = ringlog_runtime::block_on(async {
+            // Without a limit, so that one slow answer does not hold up the next records.
+            let source = Pipeline::new(self.source.endpoint().connect().await?, usize::MAX);
+            let destination = self.destination.endpoint().connect().await?;
+            let (request, start) = (produce::one_record(self.topic), Instant::now());
+            let mut pace = Pace { request, start, rate, records, sent: 0 };
+            let sending = async {
+                source.run(&mut pace).await?;
+                if start.elapsed() > time + time / 10 {
+                    eprintln!("  the source did not keep the pace, which adds to the lag");
+                }
+                Ok(())
+            };
+            let ((), arrivals) =
+                try_zip(sending, arrivals(&destination, copy, first_offset, records)).await?;
+            anyhow::Ok((pace, arrivals))
+        })??;
         let mut lags: Vec<_> =
-            iter::zip(0.., arrivals).map(|(index, at)| at - due(index)).collect();
+            iter::zip(0.., arrivals).map(|(index, at)| at - pace.due(index)).collect();
         lags.sort();
         Ok(lags)
     }
 }
 
+/// Sends one request again and again, each time when it is due.
+struct Pace {
+    request: ProduceRequest,
+    start: Instant,
+    rate: u32,
+    records: u32,
+    sent: u32,
+}
+
+impl Pace {
+    fn due(&self, record: u32) -> Instant {
+        self.start + Duration::from_secs(record.into()) / self.rate
+    }
+}
+
+impl Script for Pace {
+    type Request = ProduceRequest;
+
+    fn next(&mut self) -> Option<&ProduceRequest> {
+        let is_due = self.sent < self.records && self.due(self.sent) <= Instant::now();
+        self.sent += u32::from(is_due);
+        is_due.then_some(&self.request)
+    }
+
+    async fn wait(&mut self) -> bool {
+        ringlog_runtime::sleep_until(self.due(self.sent)).await;
+        self.sent < self.records
+    }
+
+    fn check(&mut self, response: ProduceResponse, _: Option<Instant>, _: bool) -> Result<()> {
+        produce::ensure_acknowledged(&response)
+    }
+}
+
 /// When each of the next `records` came.
-fn arrivals(
-    mut destination: Connection,
+async fn arrivals(
+    destination: &Connection,
     copy: &Topic,
     first_offset: i64,
     records: u32,
@@ -134,7 +173,7 @@ fn arrivals(
     let (start, mut arrivals) = (Instant::now(), Vec::new());
     while arrivals.len() < records as usize {
         let request = fetch::consumer_request(copy, first_offset + arrivals.len() as i64);
-        let answer = destination.exchange(&request)?;
+        let answer = ask(destination, fetch::VERSION, &request).await?;
         let (now, fetched) = (Instant::now(), fetch::records_of(&answer)?);
         if let Some(last) = batches(fetched.as_slice()).last() {
             let next_offset = last.context("reading the copy")?.header().next_offset().0;

@@ -1,5 +1,5 @@
-//! The requests that the driver sends. They are encoded before a round and only patched during it,
-//! so that the driver keeps up with the broker; every answer is decoded and checked.
+//! The loads. Producing and latency are the load generator's, given settings. The others are scripts
+//! on the client library's connections. Every answer is decoded and checked.
 
 pub mod application;
 pub mod commit;
@@ -7,6 +7,7 @@ pub mod counted;
 pub mod disk;
 pub mod fetch;
 pub mod java;
+pub mod lanes;
 pub mod latency;
 pub mod library;
 pub mod member;
@@ -14,10 +15,11 @@ pub mod metadata;
 pub mod mirror;
 pub mod on_disk;
 pub mod parallel;
-pub mod pipeline;
 pub mod produce;
 pub mod reconnect;
+pub mod serial;
 pub mod session;
+pub mod shape;
 pub mod time_lookup;
 pub mod transaction;
 
@@ -28,7 +30,7 @@ use anyhow::Result;
 use crate::server::Server;
 
 /// A load that can be run in rounds.
-pub trait Workload {
+pub trait Load {
     /// Gets ready for a round, unmeasured. Returns about how many bytes the round will store.
     fn prepare(&mut self) -> Result<u64> {
         Ok(0)

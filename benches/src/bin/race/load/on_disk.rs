@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::Workload;
+use super::Load;
 use super::produce::Produce;
 use crate::machine::{Machine, busy_time};
 use crate::server::Server;
 
 pub struct OnDisk<'a>(pub &'a Machine, pub Produce<'a>);
 
-impl Workload for OnDisk<'_> {
+impl Load for OnDisk<'_> {
     fn prepare(&mut self) -> Result<u64> {
         self.1.prepare()
     }

@@ -1,176 +1,181 @@
-//! Produce requests with `acks=all`, in the shapes that the race compares.
+//! Producing with the load generator's pre-encoded requests, into topics that last from round to round.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use ringlog_benches::Sample;
+use ringlog_loadgen_engine::encoded::{self, Batch, Batches, Requests, Route};
+use ringlog_loadgen_model::workload::Workload;
+use ringlog_protocol::ErrorCode;
 use ringlog_protocol::messages::produce::{
     PartitionProduceData, ProduceRequest, ProduceResponse, TopicProduceData,
 };
-use ringlog_protocol::{Compression, frame};
 
-use super::Workload;
-use super::pipeline::{IN_FLIGHT, Pipeline, Script};
+use super::Load;
+use super::lanes::{Lane, Lanes};
+use crate::driver::{TIMEOUT_MS, only};
 use crate::server::{Server, Topic};
-use crate::wire::{self, TIMEOUT_MS, only};
 
 pub const VERSION: i16 = 11;
 /// A round ends early once it has sent this much, and a topic that holds half as much is replaced.
 /// So no segment rolls and the kernel starts no write-back, whose cost would land on chance rounds.
 const MAX_ROUND_BYTES: u64 = 512 << 20;
 
-/// Who sends what where.
-#[derive(Clone, Copy)]
-pub struct Shape {
-    pub batch: Sample,
-    pub partitions: i32,
-    pub connections: i32,
-    pub in_flight: i32,
-    /// Each request has one batch for each of so many consecutive partitions.
-    pub partitions_per_request: i32,
-    /// Connection `n` starts its requests at partition `n + step`, for each step in turn.
-    pub steps: &'static [i32],
-    pub topic_settings: &'static [(&'static str, &'static str)],
+/// For a script: a request that gives `batch` to each of the partitions.
+pub fn request(topic: &Topic, partitions: &[i32], batch: &Bytes) -> ProduceRequest {
+    let data = |&index| PartitionProduceData { index, records: batch.clone().into() };
+    let (name, partition_data) = (topic.name.clone(), partitions.iter().map(data).collect());
+    let topic_data = vec![TopicProduceData { name, partition_data, ..Default::default() }];
+    ProduceRequest { transactional_id: None, acks: -1, timeout_ms: TIMEOUT_MS, topic_data }
 }
 
-pub const SINGLE: Shape = Shape {
-    batch: Sample::plain(1, 100),
-    partitions: 16,
-    connections: 16,
-    in_flight: IN_FLIGHT,
-    partitions_per_request: 1,
-    steps: &[0],
-    topic_settings: &[],
-};
-pub const BATCH_16K: Shape =
-    Shape { batch: Sample::plain(16, 1000), partitions: 4, connections: 4, ..SINGLE };
-pub const BATCH_1M: Shape = Shape { batch: Sample::plain(1000, 1000), ..BATCH_16K };
-pub const LZ4: Shape = Shape { batch: Sample::json(Compression::Lz4), ..BATCH_16K };
-pub const KEYED: Shape = Shape {
-    batch: Sample::plain(10, 100).keyed(),
-    partitions: 64,
-    partitions_per_request: 64,
-    ..BATCH_16K
-};
-
-/// Encodes a request that gives each of the partitions its batch.
-pub fn request(topic: &Topic, batches: impl Iterator<Item = (i32, Bytes)>) -> Vec<u8> {
-    let partition_data = batches
-        .map(|(index, batch)| PartitionProduceData { index, records: batch.into() })
-        .collect();
-    let topic = TopicProduceData { name: topic.name.clone(), partition_data, ..Default::default() };
-    let topic_data = vec![topic];
-    let request =
-        ProduceRequest { transactional_id: None, acks: -1, timeout_ms: TIMEOUT_MS, topic_data };
-    wire::encode(VERSION, &request)
+/// One record of 100 bytes for the topic's first partition.
+pub fn one_record(topic: &Topic) -> ProduceRequest {
+    request(topic, &[0], &Sample::plain(1, 100).encode(0))
 }
 
-/// Returns how many batches an answer acknowledges, unless it refuses one.
-pub fn acknowledged_batches(answer: &Bytes) -> Result<u64> {
-    let response: ProduceResponse = frame::decode_response(answer, VERSION)?;
-    let partitions = &only(&response.responses)?.partition_responses;
-    for partition in partitions {
-        partition.error_code.into_result().context("a batch was refused")?;
-    }
-    Ok(partitions.len() as u64)
+/// What an answer says of its only batch.
+pub fn outcome(response: &ProduceResponse) -> Result<ErrorCode> {
+    Ok(only(&only(&response.responses)?.partition_responses)?.error_code)
 }
 
-struct Producer {
-    requests: Vec<Vec<u8>>,
-    current: usize,
-    records_per_batch: u64,
+pub fn ensure_acknowledged(response: &ProduceResponse) -> Result<()> {
+    outcome(response)?.into_result().context("a batch was refused")
 }
 
-impl Script for Producer {
-    fn advance(&mut self) {
-        self.current = (self.current + 1) % self.requests.len();
+impl Lane for Requests {
+    type Request = ProduceRequest;
+    const VERSION: i16 = VERSION;
+
+    fn next(&mut self) -> &ProduceRequest {
+        self.advance().0
     }
 
-    fn request(&mut self) -> &mut [u8] {
-        &mut self.requests[self.current]
-    }
-
-    fn check(&mut self, answer: &Bytes) -> Result<u64> {
-        Ok(acknowledged_batches(answer)? * self.records_per_batch)
+    fn check(&mut self, mut response: ProduceResponse) -> Result<u64> {
+        self.answer(&mut response)?.try_fold(0, |records, (batch, answer)| {
+            answer.error_code.into_result().context("a batch was refused")?;
+            Ok(records + u64::from(batch.records))
+        })
     }
 }
 
-/// A new topic and the connections that write to it.
+/// A topic and the connections that write to it.
 pub struct Feed {
     pub topic: Topic,
     /// Acknowledged so far.
     pub records: u64,
-    pub shape: Shape,
-    pub batch_bytes: u64,
-    pipeline: Pipeline<Producer>,
+    /// The first of those that it sends.
+    pub batch: Batch,
+    batches_per_request: u64,
+    lanes: Lanes<Requests>,
 }
 
 impl Feed {
-    pub fn open(server: &dyn Server, shape: Shape) -> Result<Self> {
-        let topic = server.create_topic(shape.partitions, shape.topic_settings)?;
-        let batch = shape.batch.encode(0);
-        let producers = (0..shape.connections).map(|connection| {
-            let requests = shape.steps.iter().map(|step| {
-                let first = connection + step;
-                let partitions = first..first + shape.partitions_per_request;
-                request(&topic, partitions.map(|index| (index % shape.partitions, batch.clone())))
-            });
-            let records_per_batch = shape.batch.records;
-            Producer { requests: requests.collect(), current: 0, records_per_batch }
-        });
-        let pipeline = Pipeline::connect(&server.endpoint(), shape.in_flight, producers)?;
-        Ok(Self { topic, records: 0, shape, batch_bytes: batch.len() as u64, pipeline })
+    /// Into a new topic, with the partitions dealt out as the generator does.
+    pub fn open(server: &dyn Server, workload: &Workload) -> Result<Self> {
+        Self::open_along(server, workload, dealt_routes(workload))
+    }
+
+    fn open_along(server: &dyn Server, workload: &Workload, routes: Vec<Route>) -> Result<Self> {
+        let settings = workload.topic_configs.iter().map(|(name, value)| (&**name, &**value));
+        let topic = server.create_topic(workload.partitions as i32, &Vec::from_iter(settings))?;
+        Self::connect(server, topic, workload, routes)
+    }
+
+    /// With a connection for each of `routes`.
+    pub fn connect(
+        server: &dyn Server,
+        topic: Topic,
+        workload: &Workload,
+        routes: Vec<Route>,
+    ) -> Result<Self> {
+        let (batches, name, own) = (Batches::of(workload)?, topic.name.clone(), workload.clone());
+        let batch = batches.get(0).clone();
+        let lanes =
+            Lanes::connect(server.endpoint(), encoded::max_in_flight(workload), move || {
+                let batches = Rc::new(batches);
+                routes
+                    .iter()
+                    .map(|route| Requests::new(&own, batches.clone(), &name, route))
+                    .collect()
+            })?;
+        let batches_per_request = workload.partitions_per_request.into();
+        Ok(Self { topic, records: 0, batch, batches_per_request, lanes })
     }
 
     /// Opens a feed and writes at least `bytes` through it.
-    pub fn fill(server: &dyn Server, shape: Shape, bytes: u64) -> Result<Self> {
-        let mut feed = Self::open(server, shape)?;
+    pub fn fill(server: &dyn Server, workload: &Workload, bytes: u64) -> Result<Self> {
+        let mut feed = Self::open(server, workload)?;
         feed.send(Duration::MAX, feed.requests_for(bytes))?;
         Ok(feed)
     }
 
     /// Sends until `time` has passed or `requests` have gone. Returns the records acknowledged.
     pub fn send(&mut self, time: Duration, requests: u64) -> Result<u64> {
-        let records = self.pipeline.run(time, requests)?;
+        let records = self.lanes.run(time, requests)?;
         self.records += records;
         Ok(records)
     }
 
     fn requests_for(&self, bytes: u64) -> u64 {
-        bytes.div_ceil(self.batch_bytes * self.shape.partitions_per_request as u64)
+        bytes.div_ceil(self.batch.bytes.len() as u64 * self.batches_per_request)
     }
 
     pub fn bytes(&self) -> u64 {
-        self.records / self.shape.batch.records * self.batch_bytes
+        self.records / u64::from(self.batch.records) * self.batch.bytes.len() as u64
     }
 
-    /// Fails unless the topic holds exactly what was acknowledged.
     pub fn verify(&self, server: &dyn Server) -> Result<()> {
-        let (stored, acknowledged) = (server.records_in(&self.topic)?, self.records);
-        ensure!(stored == acknowledged, "{acknowledged} records acknowledged, but {stored} stored");
-        Ok(())
+        verify(server, &self.topic, self.records)
     }
+}
 
-    /// Verifies the topic and deletes it.
-    pub fn close(&self, server: &dyn Server) -> Result<()> {
-        self.verify(server)?;
-        server.delete_topic(&self.topic)
-    }
+fn dealt_routes(workload: &Workload) -> Vec<Route> {
+    let partitions = Vec::from_iter(0..workload.partitions as i32);
+    let Workload { partitions_per_request, producers, .. } = *workload;
+    (0..producers)
+        .map(|it| encoded::deal(&partitions, partitions_per_request, producers, it))
+        .collect()
+}
+
+/// Fails unless the topic holds exactly what was acknowledged.
+fn verify(server: &dyn Server, topic: &Topic, acknowledged: u64) -> Result<()> {
+    let stored = server.records_in(topic)?;
+    ensure!(stored == acknowledged, "{acknowledged} records acknowledged, but {stored} stored");
+    Ok(())
+}
+
+pub fn verify_and_delete(server: &dyn Server, topic: &Topic, acknowledged: u64) -> Result<()> {
+    verify(server, topic, acknowledged).and_then(|()| server.delete_topic(topic))
 }
 
 /// Produces flat out.
 pub struct Produce<'a> {
     server: &'a dyn Server,
-    shape: Shape,
+    workload: Workload,
+    routes: Vec<Route>,
     feed: Option<Feed>,
     last_round_bytes: u64,
     max_stored_bytes: u64,
 }
 
 impl<'a> Produce<'a> {
-    pub fn new(server: &'a dyn Server, shape: Shape) -> Self {
-        Self { server, shape, feed: None, last_round_bytes: 0, max_stored_bytes: MAX_ROUND_BYTES }
+    pub fn new(server: &'a dyn Server, workload: &Workload) -> Self {
+        Self {
+            server,
+            workload: workload.clone(),
+            routes: dealt_routes(workload),
+            feed: None,
+            last_round_bytes: 0,
+            max_stored_bytes: MAX_ROUND_BYTES,
+        }
+    }
+
+    /// With a connection for each of these routes, in place of those that the generator would deal.
+    pub fn along(self, routes: Vec<Route>) -> Self {
+        Self { routes, ..self }
     }
 
     pub fn with_rounds_of_at_most(self, bytes: u64) -> Self {
@@ -189,19 +194,16 @@ impl<'a> Produce<'a> {
     fn max_round_bytes(&self) -> u64 {
         self.max_stored_bytes / self.copies()
     }
-
-    fn close_feed(&mut self) -> Result<()> {
-        self.feed.take().map_or(Ok(()), |feed| feed.close(self.server))
-    }
 }
 
-impl Workload for Produce<'_> {
+impl Load for Produce<'_> {
     fn prepare(&mut self) -> Result<u64> {
         if self.feed.as_ref().is_none_or(|feed| feed.bytes() > self.max_round_bytes() / 2) {
-            self.close_feed()?;
-            let feed = self.feed.insert(Feed::open(self.server, self.shape)?);
+            self.finish()?;
+            let feed = Feed::open_along(self.server, &self.workload, self.routes.clone())?;
             // Accepting connections and opening files are not what a round is about.
-            feed.send(Duration::MAX, (self.shape.connections * self.shape.in_flight) as u64)?;
+            let requests = self.routes.len() * encoded::max_in_flight(&self.workload);
+            self.feed.insert(feed).send(Duration::MAX, requests as u64)?;
         }
         Ok((self.last_round_bytes + self.last_round_bytes / 4) * self.copies())
     }
@@ -216,6 +218,7 @@ impl Workload for Produce<'_> {
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.close_feed()
+        let feed = self.feed.take();
+        feed.map_or(Ok(()), |feed| verify_and_delete(self.server, &feed.topic, feed.records))
     }
 }

@@ -4,18 +4,20 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use ringlog_client::unstable::Connection;
 use ringlog_protocol::messages::fetch::{FetchPartition, FetchRequest};
+use ringlog_protocol::messages::produce::ProduceRequest;
 
 use super::fetch::{self, BULK_FETCH_BYTES};
-use super::produce::{self, SINGLE};
-use super::{Workload, repeat_for};
+use super::produce;
+use super::serial::{Serial, Step};
+use crate::driver::{TIMEOUT_MS, ask};
 use crate::server::{Server, Topic};
-use crate::wire::{self, Connection};
 
 pub struct Session {
     topic: Topic,
     producer: Connection,
-    produce_request: Vec<u8>,
+    produce_request: ProduceRequest,
     consumer: Connection,
     id: i32,
     epoch: i32,
@@ -24,22 +26,23 @@ pub struct Session {
 
 impl Session {
     /// A session of the first `partitions` of a topic that nobody else writes to meanwhile.
-    pub fn open(server: &dyn Server, topic: Topic, partitions: i32) -> Result<Self> {
-        let mut session = Self {
-            producer: Connection::open(server.address())?,
-            produce_request: produce::request(&topic, [(0, SINGLE.batch.encode(0))].into_iter()),
-            consumer: Connection::open(server.address())?,
-            id: 0,
-            epoch: 0,
-            offset: server.records_in(&topic)? as i64,
-            topic,
-        };
-        let full = FetchRequest { max_wait_ms: 0, ..session.next_request(partitions) };
-        let response = session.consumer.call(fetch::VERSION, &full)?;
-        response.error_code.into_result()?;
-        ensure!(response.session_id != 0, "the broker made no fetch session");
-        session.id = response.session_id;
-        Ok(session)
+    pub fn open(
+        server: &dyn Server,
+        topic: Topic,
+        partitions: i32,
+    ) -> Result<Serial<'static, Self>> {
+        let (endpoint, offset) = (server.endpoint(), server.records_in(&topic)? as i64);
+        Serial::start(async move || {
+            let (producer, consumer) = (endpoint.connect().await?, endpoint.connect().await?);
+            let produce_request = produce::one_record(&topic);
+            let mut session =
+                Self { topic, producer, produce_request, consumer, id: 0, epoch: 0, offset };
+            let full = FetchRequest { max_wait_ms: 0, ..session.next_request(partitions) };
+            let response = ask(&session.consumer, fetch::VERSION, &full).await?;
+            response.error_code.into_result()?;
+            ensure!(response.session_id != 0, "the broker made no fetch session");
+            Ok(Self { id: response.session_id, ..session })
+        })
     }
 
     fn next_request(&mut self, partitions: i32) -> FetchRequest {
@@ -53,24 +56,18 @@ impl Session {
         self.epoch += 1;
         FetchRequest { session_id: self.id, session_epoch: self.epoch - 1, ..request }
     }
-
-    fn pass_one_record(&mut self) -> Result<u64> {
-        // A wait that ran out would bring no record.
-        let request = FetchRequest { max_wait_ms: wire::TIMEOUT_MS, ..self.next_request(1) };
-        self.consumer.send(&wire::encode(fetch::VERSION, &request))?;
-        produce::acknowledged_batches(&self.producer.exchange(&self.produce_request)?)?;
-        fetch::records_at(self.offset, &self.consumer.receive()?)?;
-        self.offset += 1;
-        Ok(1)
-    }
 }
 
-impl Workload for Session {
-    fn run(&mut self, time: Duration) -> Result<u64> {
-        repeat_for(time, || self.pass_one_record())
-    }
-
-    fn finish(&mut self) -> Result<()> {
+impl Step for Session {
+    async fn step(&mut self) -> Result<()> {
+        // A wait that ran out would bring no record.
+        let request = FetchRequest { max_wait_ms: TIMEOUT_MS, ..self.next_request(1) };
+        let fetched = self.consumer.send_as(&request, fetch::VERSION, Duration::ZERO);
+        produce::ensure_acknowledged(
+            &ask(&self.producer, produce::VERSION, &self.produce_request).await?,
+        )?;
+        fetch::records_at(self.offset, &fetched.await?)?;
+        self.offset += 1;
         Ok(())
     }
 }

@@ -1,66 +1,68 @@
 //! Small transactions as Kafka 4's clients make them (KIP-890): one produce request with a record
 //! for each of two partitions, then the commit, whose answer names the next epoch.
 
-use std::cell::Cell;
-use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
 use ringlog_benches::now_ms;
+use ringlog_client::unstable::Connection;
 use ringlog_protocol::batch::{BatchBuilder, ProducerStamp, Scratch};
-use ringlog_protocol::messages::end_txn::{EndTxnRequest, EndTxnResponse};
+use ringlog_protocol::messages::end_txn::EndTxnRequest;
 use ringlog_protocol::messages::find_coordinator::FindCoordinatorRequest;
 use ringlog_protocol::messages::init_producer_id::InitProducerIdRequest;
-use ringlog_protocol::messages::produce::{
-    PartitionProduceData, ProduceRequest, ProduceResponse, TopicProduceData,
-};
-use ringlog_protocol::{Compression, ProducerEpoch, frame};
+use ringlog_protocol::messages::produce::ProduceRequest;
+use ringlog_protocol::{Compression, ProducerEpoch};
 
-use super::Workload;
-use super::pipeline::{Pipeline, Script};
-use crate::machine::wait_for;
+use super::{Load, produce};
+use crate::driver::{Driver, TIMEOUT_MS, ask, has_succeeded, only, together};
+use crate::machine::{PATIENCE, wait_for};
 use crate::server::broker::{ADMIN_POLL, Broker};
 use crate::server::{Server, Topic, fresh_name};
-use crate::wire::{self, Connection, TIMEOUT_MS, has_succeeded, only};
 
 const PRODUCE_VERSION: i16 = 12;
 const END_VERSION: i16 = 5;
 const TRANSACTION_KEY_TYPE: i8 = 1;
 /// With many more, Kafka's markers queue for longer than it lets a write wait for them.
-const PRODUCERS: u64 = 32;
+const PRODUCERS: i32 = 32;
 const PARTITIONS: i32 = 16;
-const PARTITIONS_PER_TRANSACTION: i32 = 2;
+const PARTITIONS_PER_TRANSACTION: u64 = 2;
 const VALUE: [u8; 100] = [b'v'; 100];
-/// Longer than any pause between two rounds, which a transaction may span.
-const TRANSACTION_TIMEOUT_MS: i32 = 600_000;
 /// A request is repeated at once, where a client would back off. So that this does not count against
 /// the broker, two repeats count as a transaction, which is two requests. With more repeats per
 /// transaction than this, the figure would measure something else.
 const MAX_REPEATED_SHARE: f64 = 0.25;
 
-#[derive(Default)]
-struct Tally {
-    commits: Cell<u64>,
-    repeats: Cell<u64>,
-    /// Once set, no transaction is begun.
-    is_ending: Cell<bool>,
-}
-
 struct Transactor {
+    connection: Connection,
     id: String,
-    topic: String,
-    first_partition: i32,
+    topic: Topic,
+    partitions: [i32; PARTITIONS_PER_TRANSACTION as usize],
     stamp: ProducerStamp,
-    has_written: bool,
-    request: Vec<u8>,
     scratch: Scratch,
-    tally: Rc<Tally>,
+    repeats: u64,
 }
 
 impl Transactor {
-    fn must_end(&self) -> bool {
-        self.has_written || self.tally.is_ending.get()
+    /// Returns how many transactions it has committed, of which the last began before `end`.
+    async fn run_until(&mut self, end: Instant) -> Result<u64> {
+        let mut commits = 0;
+        while Instant::now() < end {
+            let write = self.produce_request();
+            while !self.write(&write).await? {
+                self.repeat(end)?;
+            }
+            while !self.commit().await? {
+                self.repeat(end)?;
+            }
+            commits += 1;
+        }
+        Ok(commits)
+    }
+
+    fn repeat(&mut self, end: Instant) -> Result<()> {
+        self.repeats += 1;
+        ensure!(end.elapsed() < PATIENCE, "a transaction has not ended within {PATIENCE:?}");
+        Ok(())
     }
 
     /// The epoch lies inside a batch's checksum, so these requests cannot be encoded beforehand.
@@ -68,82 +70,48 @@ impl Transactor {
         let mut builder = BatchBuilder::new();
         builder.set_transactional();
         builder.push(now_ms(), None, Some(&VALUE), []);
-        let batch = Bytes::from(builder.finish(Compression::None, self.stamp, &mut self.scratch));
-        let partitions = (0..PARTITIONS_PER_TRANSACTION).map(|step| PartitionProduceData {
-            index: (self.first_partition + step) % PARTITIONS,
-            records: batch.clone().into(),
-        });
-        let (name, partition_data) = (self.topic.clone(), partitions.collect());
-        ProduceRequest {
-            transactional_id: Some(self.id.clone()),
-            acks: -1,
-            timeout_ms: TIMEOUT_MS,
-            topic_data: vec![TopicProduceData { name, partition_data, ..Default::default() }],
-        }
+        let batch = builder.finish(Compression::None, self.stamp, &mut self.scratch).into();
+        let request = produce::request(&self.topic, &self.partitions, &batch);
+        ProduceRequest { transactional_id: Some(self.id.clone()), ..request }
     }
 
-    /// Whether the request has succeeded.
-    fn take_in(&mut self, answer: &Bytes) -> Result<bool> {
-        if self.must_end() {
-            let response: EndTxnResponse = frame::decode_response(answer, END_VERSION)?;
-            let has_ended = has_succeeded(response.error_code).context("a commit was refused")?;
-            if has_ended {
-                (self.stamp.id, self.stamp.epoch) =
-                    (response.producer_id, ProducerEpoch(response.producer_epoch));
-            }
-            return Ok(has_ended);
-        }
-        let response: ProduceResponse = frame::decode_response(answer, PRODUCE_VERSION)?;
+    async fn write(&self, request: &ProduceRequest) -> Result<bool> {
+        let response = ask(&self.connection, PRODUCE_VERSION, request).await?;
         only(&response.responses)?.partition_responses.iter().try_fold(true, |all, partition| {
             Ok(has_succeeded(partition.error_code).context("a batch was refused")? && all)
         })
     }
-}
 
-impl Script for Transactor {
-    fn advance(&mut self) {
-        self.request = if self.must_end() {
-            let request = EndTxnRequest {
-                transactional_id: self.id.clone(),
-                producer_id: self.stamp.id,
-                producer_epoch: self.stamp.epoch.0,
-                committed: self.has_written,
-            };
-            wire::encode(END_VERSION, &request)
-        } else {
-            wire::encode(PRODUCE_VERSION, &self.produce_request())
+    async fn commit(&mut self) -> Result<bool> {
+        let request = EndTxnRequest {
+            transactional_id: self.id.clone(),
+            producer_id: self.stamp.id,
+            producer_epoch: self.stamp.epoch.0,
+            committed: true,
         };
-    }
-
-    fn request(&mut self) -> &mut [u8] {
-        &mut self.request
-    }
-
-    fn check(&mut self, answer: &Bytes) -> Result<u64> {
-        if !self.take_in(answer)? {
-            self.tally.repeats.update(|count| count + 1);
-            return Ok(u64::from(self.tally.repeats.get().is_multiple_of(2)));
+        let response = ask(&self.connection, END_VERSION, &request).await?;
+        let has_ended = has_succeeded(response.error_code).context("a commit was refused")?;
+        if has_ended {
+            (self.stamp.id, self.stamp.epoch) =
+                (response.producer_id, ProducerEpoch(response.producer_epoch));
         }
-        let commits = u64::from(self.has_written);
-        self.has_written = !self.must_end();
-        self.tally.commits.update(|count| count + commits);
-        Ok(commits)
+        Ok(has_ended)
     }
 }
 
-fn first_epoch(connection: &mut Connection, id: &str) -> Result<ProducerStamp> {
+fn first_epoch(broker: &Broker, id: &str) -> Result<ProducerStamp> {
     let (key, key_type) = (id.to_owned(), TRANSACTION_KEY_TYPE);
     let find = FindCoordinatorRequest { key, key_type, ..Default::default() };
     let init = InitProducerIdRequest {
         transactional_id: Some(id.to_owned()),
-        transaction_timeout_ms: TRANSACTION_TIMEOUT_MS,
+        transaction_timeout_ms: TIMEOUT_MS,
         ..Default::default()
     };
     wait_for("a transaction coordinator", ADMIN_POLL, || {
-        if !has_succeeded(connection.call(3, &find)?.error_code)? {
+        if !has_succeeded(broker.admin().call(find.clone())?.error_code)? {
             return Ok(None);
         }
-        let response = connection.call(5, &init)?;
+        let response = broker.admin().call(init.clone())?;
         let (id, epoch) = (response.producer_id, response.producer_epoch);
         Ok(has_succeeded(response.error_code)?.then_some(ProducerStamp {
             id,
@@ -157,62 +125,64 @@ fn first_epoch(connection: &mut Connection, id: &str) -> Result<ProducerStamp> {
 pub struct Transact<'a> {
     broker: &'a Broker,
     topic: Topic,
-    tally: Rc<Tally>,
-    pipeline: Pipeline<Transactor>,
+    driver: Driver<Vec<Transactor>>,
+    commits: u64,
+    repeats: u64,
 }
 
 impl<'a> Transact<'a> {
     pub fn new(broker: &'a Broker) -> Result<Self> {
-        let (topic, tally) = (broker.create_topic(PARTITIONS, &[])?, Rc::<Tally>::default());
-        let mut connection = broker.connect()?;
-        let transactors = (0..PRODUCERS as i32).map(|first_partition| {
+        let (topic, endpoint) = (broker.create_topic(PARTITIONS, &[])?, broker.endpoint());
+        let identities = (0..PRODUCERS).map(|number| {
             let id = fresh_name();
-            Ok(Transactor {
-                stamp: first_epoch(&mut connection, &id)?,
-                id,
-                topic: topic.name.clone(),
-                first_partition,
-                has_written: false,
-                request: Vec::new(),
-                scratch: Scratch::new(),
-                tally: tally.clone(),
-            })
+            Ok((first_epoch(broker, &id)?, id, topic.clone(), number))
         });
-        let transactors = transactors.collect::<Result<Vec<_>>>()?;
-        let pipeline = Pipeline::connect(&broker.endpoint(), 1, transactors.into_iter())?;
-        Ok(Self { broker, topic, tally, pipeline })
+        let identities = identities.collect::<Result<Vec<_>>>()?;
+        let driver = Driver::start(async move || {
+            let mut all = Vec::new();
+            for (stamp, id, topic, number) in identities {
+                let partitions = std::array::from_fn(|step| (number + step as i32) % PARTITIONS);
+                let (connection, scratch) = (endpoint.connect().await?, Scratch::new());
+                all.push(Transactor {
+                    connection,
+                    id,
+                    topic,
+                    partitions,
+                    stamp,
+                    scratch,
+                    repeats: 0,
+                });
+            }
+            Ok(all)
+        })?;
+        Ok(Self { broker, topic, driver, commits: 0, repeats: 0 })
     }
 }
 
-impl Workload for Transact<'_> {
+impl Load for Transact<'_> {
     fn run(&mut self, time: Duration) -> Result<u64> {
-        self.pipeline.run_for(time)
+        let (commits, repeats) = self.driver.call(async move |all| {
+            let end = Instant::now() + time;
+            let commits =
+                together(all, async move |it: &mut Transactor| it.run_until(end).await).await?;
+            Ok((commits, all.iter_mut().map(|it| std::mem::take(&mut it.repeats)).sum::<u64>()))
+        })?;
+        (self.commits, self.repeats) = (self.commits + commits, self.repeats + repeats);
+        Ok(commits + repeats / 2)
     }
 
     fn finish(&mut self) -> Result<()> {
-        let Tally { commits, repeats, is_ending } = &*self.tally;
-        let repeated = repeats.get();
-        let share = repeated as f64 / commits.get() as f64;
-        eprintln!("  {repeated} requests were repeated in {} transactions", commits.get());
-        ensure!(share <= MAX_REPEATED_SHARE, "too many requests were repeated");
-        is_ending.set(true);
-        wait_for("every transaction to end", ADMIN_POLL, || {
-            repeats.set(0);
-            self.pipeline.run(Duration::MAX, PRODUCERS)?;
-            Ok((repeats.get() == 0).then_some(()))
-        })?;
-        // A record and a marker in each partition. Markers may follow the answer to their commit,
-        // and a write that was being repeated at the end is aborted, with its own.
-        let per_transaction = 2 * PARTITIONS_PER_TRANSACTION as u64;
-        let least = commits.get() * per_transaction;
-        let most = least + repeated.min(PRODUCERS) * per_transaction;
-        let stored = wait_for("the last markers", ADMIN_POLL, || {
-            Ok(Some(self.broker.records_in(&self.topic)?).filter(|&stored| stored >= least))
-        })?;
+        let Self { broker, ref topic, commits, repeats, .. } = *self;
+        eprintln!("  {repeats} requests were repeated in {commits} transactions");
         ensure!(
-            stored <= most,
-            "{stored} records and markers are stored, and {least} were expected"
+            repeats as f64 / commits as f64 <= MAX_REPEATED_SHARE,
+            "too many requests were repeated"
         );
-        self.broker.delete_topic(&self.topic)
+        // A record and a marker in each partition. Markers may follow the answer to their commit.
+        let expected = commits * 2 * PARTITIONS_PER_TRANSACTION;
+        wait_for("the last markers", ADMIN_POLL, || {
+            Ok((broker.records_in(topic)? >= expected).then_some(()))
+        })?;
+        produce::verify_and_delete(broker, topic, expected)
     }
 }

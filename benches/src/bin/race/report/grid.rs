@@ -105,7 +105,7 @@ impl Grid {
             let at = |count| figures(row).find(|&(it, _)| it == count).map(|(_, figure)| figure);
             let cell = |&count| at(count).map_or(NOT_MEASURED.to_owned(), Figure::to_text);
             let cells: Vec<_> = counts.iter().map(cell).collect();
-            let target = row.target.cell(at(TARGET_SHARDS).map(|figure| figure.median));
+            let target = row.target.cell(at(TARGET_SHARDS).map(Figure::value));
             text += &format!("| {} | {} | {target} |\n", row.label, cells.join(" | "));
         }
         Some(text)

@@ -8,7 +8,7 @@ mod plot;
 pub mod results;
 mod rows;
 mod sheets;
-mod table;
+pub mod table;
 
 use std::fs;
 
@@ -18,7 +18,8 @@ use crate::options::{Options, repository};
 use results::{Figure, Results};
 
 pub fn publish(results: &Results, options: &Options) -> Result<()> {
-    println!("\n{}", markdown(results, |figure| options.report_only || figure.run == results.run));
+    let is_new = |figure: &Figure| options.report_only || figure.run == results.run;
+    println!("\n{}", markdown(results, is_new));
     let output = options.output();
     fs::write(output.join("results.md"), markdown(results, |_| true))?;
     fs::write(output.join("race.svg"), plot::draw(results))?;
@@ -26,13 +27,13 @@ pub fn publish(results: &Results, options: &Options) -> Result<()> {
 
     if options.update_docs {
         let path = repository().join("docs/reference/performance.md");
-        let page = page::update(&fs::read_to_string(&path)?, results);
+        let page = page::update(&fs::read_to_string(&path)?, results, &is_new);
         fs::write(&path, page.with_context(|| format!("updating {}", path.display()))?)?;
-        if plot::is_complete(results) {
+        if plot::is_due(results, is_new) {
             fs::write(path.with_file_name("race.svg"), plot::draw(results))?;
         } else {
             eprintln!(
-                "docs/reference/race.svg is unchanged, since the results lack some of its figures"
+                "docs/reference/race.svg is unchanged, since some of its figures are missing, or none is new"
             );
         }
     }
@@ -47,7 +48,7 @@ fn markdown(results: &Results, wanted: impl Fn(&Figure) -> bool) -> String {
     }
     for sheet in sheets::all(results) {
         let lines: String = (sheet.lines.iter())
-            .filter(|line| line.figures.iter().any(|figure| wanted(figure)))
+            .filter(|line| line.has(&wanted))
             .map(table::Line::to_text)
             .collect();
         if !lines.is_empty() {

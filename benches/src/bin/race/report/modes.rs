@@ -109,7 +109,7 @@ impl Modes {
             cells.push(if load.inverted { String::new() } else { cell(figure(".wall")) });
             cells.push(cell(figure(".written")));
         } else {
-            cells.push(target.cell(measured.map(|it| it.median)));
+            cells.push(target.cell(measured.map(|it| it.value())));
         }
         Line {
             label: format!("{} | {}", load.label, side.1),

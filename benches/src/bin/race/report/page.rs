@@ -4,19 +4,20 @@
 use anyhow::{Context, Result};
 
 use super::grid::GRIDS;
-use super::results::Results;
+use super::results::{Figure, Results};
 use super::sheets::{self, Sheet};
+use super::table::Line;
 
 const END_MARKER: &str = "<!-- /race -->";
 
-pub fn update(page: &str, results: &Results) -> Result<String> {
+pub fn update(page: &str, results: &Results, is_new: &dyn Fn(&Figure) -> bool) -> Result<String> {
     let mut page = page.to_owned();
     replace(&mut page, "machine", |_| format!("Measured on {}.\n", results.machine))?;
-    for sheet in sheets::all(results) {
-        replace(&mut page, sheet.marker, |old| merge(old, &sheet))?;
+    for sheet in sheets::all(results).filter(|it| it.lines.iter().any(|line| line.has(is_new))) {
+        replace(&mut page, sheet.marker, |old| merge(old, &sheet, is_new))?;
     }
     for grid in GRIDS {
-        if let Some(table) = grid.text(results, |_| true) {
+        if let Some(table) = grid.text(results, is_new) {
             replace(&mut page, grid.scenario, |_| table)?;
         }
     }
@@ -25,17 +26,17 @@ pub fn update(page: &str, results: &Results) -> Result<String> {
 
 /// Under another header the old figures would mean something else, such as another of Ringlog's
 /// modes. So such a table is replaced whole or not at all.
-fn merge(old: &str, sheet: &Sheet) -> String {
+fn merge(old: &str, sheet: &Sheet, is_new: &dyn Fn(&Figure) -> bool) -> String {
+    let is_due = |line: &Line| line.is_complete && line.has(is_new);
     let old = old.trim().to_owned() + "\n";
     let is_empty = !old.starts_with('|');
-    if !is_empty && !old.starts_with(&sheet.header) && !sheet.lines.iter().all(|it| it.is_complete)
-    {
+    if !is_empty && !old.starts_with(&sheet.header) && !sheet.lines.iter().all(is_due) {
         return old;
     }
     let lines = sheet.lines.iter().map(|line| {
         let start = format!("| {} |", line.label);
         match old.lines().find(|kept| kept.starts_with(&start)) {
-            Some(kept) if !line.is_complete => format!("{kept}\n"),
+            Some(kept) if !is_due(line) => format!("{kept}\n"),
             _ => line.to_text(),
         }
     });
@@ -57,10 +58,14 @@ mod tests {
 
     const PAGE: &str = include_str!("../../../../../docs/reference/performance.md");
 
+    fn update(page: &str, results: &Results) -> Result<String> {
+        super::update(page, results, &|figure| figure.run == results.run)
+    }
+
     fn results(name: &str, kafka: f64, ringlog: f64) -> Results {
         let mut results = Results::default();
         results.insert(name, "kafka", vec![kafka]);
-        results.insert(name, "caching", vec![0.0, ringlog, f64::MAX]);
+        results.insert(name, "caching", vec![ringlog]);
         results
     }
 
@@ -74,8 +79,21 @@ mod tests {
     }
 
     #[test]
-    fn without_figures_no_table_changes() {
-        let page = update(PAGE, &Results::default()).unwrap();
+    fn a_ratio_has_an_interval_that_is_narrower_if_the_rounds_took_turns() {
+        let mut results = Results::default();
+        results.insert("produce-single", "kafka", vec![100.0, 400.0]);
+        results.insert("produce-single", "caching", vec![600.0, 2400.0]);
+        assert!(update(PAGE, &results).unwrap().contains("| 200 | 1,200 | **6.00** (0.0"));
+        ["kafka", "caching"].into_iter().for_each(|side| results.pair("produce-single", side));
+        assert!(update(PAGE, &results).unwrap().contains("| **6.00** (6.00 to 6.00) |"));
+    }
+
+    #[test]
+    fn figures_of_earlier_runs_change_no_table() {
+        let mut results = results("produce-single", 1000.0, 6000.0);
+        results.insert("scaling-keyed.cost", "4", vec![9.0]);
+        results.run += 1;
+        let page = update(PAGE, &results).unwrap();
         let is_in_table = |line: &&str| line.starts_with('|');
         assert!(page.lines().filter(is_in_table).eq(PAGE.lines().filter(is_in_table)));
     }
@@ -88,7 +106,7 @@ mod tests {
             results.insert(name, "kafka", vec![2.0]);
             results.insert(name, "syncing", vec![1.0]);
             let sheet = sheets::all(&results).find(|sheet| sheet.marker == "latency").unwrap();
-            assert_eq!(merge(old, &sheet) == old, name != "memory");
+            assert_eq!(merge(old, &sheet, &|_| true) == old, name != "memory");
         }
     }
 

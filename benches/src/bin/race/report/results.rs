@@ -6,6 +6,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use ringlog_loadgen_model::statistics::{Estimate, Ratio};
 use serde::{Deserialize, Serialize};
 
 use crate::options::Contender;
@@ -27,12 +28,31 @@ pub struct Results {
 
 #[derive(Serialize, Deserialize)]
 pub struct Figure {
-    pub median: f64,
     rounds: Vec<f64>,
+    /// Whether its rounds took turns with those of the other sides, and so pair up with them.
+    #[serde(default)]
+    in_turns: bool,
     /// The run that measured it. Only ratios within one run are to be trusted.
     pub run: u32,
     /// Measured on a JVM that was still warming, and so unfair to Kafka.
     pub cold: bool,
+}
+
+impl Figure {
+    pub fn estimate(&self) -> Estimate {
+        Estimate::of(&self.rounds)
+    }
+
+    pub fn value(&self) -> f64 {
+        self.estimate().value
+    }
+
+    /// How many times as large as `baseline` it is, if both are positive.
+    pub fn over(&self, baseline: &Self) -> Option<Estimate> {
+        let are_paired = self.in_turns && baseline.in_turns && self.run == baseline.run;
+        let method = if are_paired { Ratio::of_pairs } else { Ratio::of_groups };
+        method(&baseline.rounds, &self.rounds).map(Ratio::estimate)
+    }
 }
 
 impl Results {
@@ -60,8 +80,14 @@ impl Results {
 
     pub fn insert(&mut self, name: &str, side: &str, rounds: Vec<f64>) {
         let cold = self.jvm_is_cold && side == Contender::Kafka.name();
-        let figure = Figure { median: median(&rounds), rounds, run: self.run, cold };
+        let figure = Figure { rounds, in_turns: false, run: self.run, cold };
         self.figures.entry(name.to_owned()).or_default().insert(side.to_owned(), figure);
+    }
+
+    /// Notes that a figure's rounds took turns with those of the other sides.
+    pub fn pair(&mut self, name: &str, side: &str) {
+        let sides = self.figures.get_mut(name);
+        sides.and_then(|sides| sides.get_mut(side)).into_iter().for_each(|it| it.in_turns = true);
     }
 
     pub fn get(&self, name: &str, side: &str) -> Option<&Figure> {
@@ -75,10 +101,4 @@ impl Results {
     pub fn is_from_this_run(&self, name: &str, side: &str) -> bool {
         self.get(name, side).is_some_and(|figure| figure.run == self.run)
     }
-}
-
-pub fn median(values: &[f64]) -> f64 {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    f64::midpoint(sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2])
 }

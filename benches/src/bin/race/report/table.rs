@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 
 use ringlog_format::units::significant;
+use ringlog_loadgen_model::statistics::Estimate;
 
 use super::results::{Figure, Results};
 use super::rows::{Row, Table, Target};
@@ -23,7 +24,7 @@ pub fn footnotes(text: &str) -> Vec<String> {
 
 impl Figure {
     pub fn to_text(&self) -> String {
-        significant(self.median) + if self.cold { COLD } else { "" }
+        significant(self.value()) + if self.cold { COLD } else { "" }
     }
 
     /// What goes after the ratio of this figure and `other`.
@@ -64,6 +65,10 @@ pub struct Line<'a> {
 }
 
 impl Line<'_> {
+    pub fn has(&self, wanted: impl Fn(&Figure) -> bool) -> bool {
+        self.figures.iter().any(|figure| wanted(figure))
+    }
+
     pub fn to_text(&self) -> String {
         format!("| {} | {} |\n", self.label, self.cells.join(" | "))
     }
@@ -78,9 +83,18 @@ pub fn cell(figure: Option<&Figure>) -> String {
     figure.map_or(NOT_MEASURED.to_owned(), Figure::to_text)
 }
 
-pub fn ratio(baseline: &Figure, measured: &Figure, inverted: bool) -> f64 {
-    let ratio = measured.median / baseline.median;
-    if inverted { ratio.recip() } else { ratio }
+pub fn ratio(baseline: &Figure, measured: &Figure, inverted: bool) -> Option<Estimate> {
+    if inverted { baseline.over(measured) } else { measured.over(baseline) }
+}
+
+/// The 95% interval of an estimate that has one.
+pub fn interval(estimate: Estimate) -> Option<String> {
+    estimate.interval.map(|[low, high]| format!("{} to {}", significant(low), significant(high)))
+}
+
+/// The same in brackets, to follow its figure.
+pub fn bracketed_interval(estimate: Estimate) -> String {
+    interval(estimate).map(|ends| format!(" ({ends})")).unwrap_or_default()
 }
 
 /// The ratio of a baseline and a measured figure, and its target.
@@ -89,9 +103,12 @@ pub fn ratio_cells(
     inverted: bool,
     target: Target,
 ) -> [String; 2] {
-    let Some((baseline, measured)) = pair else { return [cell(None), target.cell(None)] };
-    let ratio = ratio(baseline, measured, inverted);
-    [format!("**{ratio:.2}**{}", baseline.mark_beside(measured)), target.cell(Some(ratio))]
+    let cells = pair.and_then(|(baseline, measured)| {
+        let (ratio, mark) = (ratio(baseline, measured, inverted)?, baseline.mark_beside(measured));
+        let text = format!("**{:.2}**{mark}{}", ratio.value, bracketed_interval(ratio));
+        Some([text, target.cell(Some(ratio.value))])
+    });
+    cells.unwrap_or_else(|| [cell(None), target.cell(None)])
 }
 
 impl Table {
@@ -122,7 +139,7 @@ impl Table {
             let ratio = ratio_cells(baseline.zip(measured), self.inverted, row.target);
             [[cell(baseline), cell(measured)], ratio].concat()
         } else {
-            vec![cell(measured), row.target.cell(measured.map(|it| it.median))]
+            vec![cell(measured), row.target.cell(measured.map(|it| it.value()))]
         };
         if self.wall_clock {
             cells.extend(self.figures(&format!("{}.wall", row.name), results).map(cell));

@@ -7,9 +7,9 @@ use anyhow::Result;
 
 use crate::load::application::{Application, BUSY, Traffic};
 use crate::load::java::Java;
-use crate::load::library::{Consuming, LOG, Library, Producing};
+use crate::load::library::{Consuming, LOG, Library, PARTITIONS, Producing};
 use crate::load::produce::Feed;
-use crate::load::{Workload, repeat_for};
+use crate::load::{Load, repeat_for, shape};
 use crate::server::broker::{Broker, Setup};
 use crate::stage::{Entrant, Stage};
 
@@ -48,7 +48,8 @@ pub fn consume(stage: &Stage) -> Result<()> {
     const LOG_BYTES: u64 = 128 << 20;
     let broker = stage.ringlog(Setup::default())?;
     let libraries = libraries()?;
-    let feed = &Feed::fill(&broker, LOG, stage.options.shrunk(LOG_BYTES))?;
+    let feed =
+        &Feed::fill(&broker, &shape::across(PARTITIONS, LOG)?, stage.options.shrunk(LOG_BYTES))?;
     let loads = libraries.each_ref().map(|library| Consuming { library, server: &broker, feed });
     race_libraries(stage, "client-consume", &broker, loads)
 }
@@ -61,7 +62,7 @@ fn race_libraries(
     stage: &Stage,
     name: &str,
     broker: &Broker,
-    [mut java, ringlog]: [impl Workload; 2],
+    [mut java, ringlog]: [impl Load; 2],
 ) -> Result<()> {
     /// The compilers share the one core with the client.
     const WARM_UP: Duration = Duration::from_secs(15);

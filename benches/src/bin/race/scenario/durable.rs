@@ -7,52 +7,31 @@ use anyhow::Result;
 
 use super::GIBIBYTE;
 use crate::load::on_disk::OnDisk;
-use crate::load::produce::{BATCH_1M, BATCH_16K, KEYED, Produce, SINGLE, Shape};
+use crate::load::produce::Produce;
+use crate::load::shape::{self, BATCH_16K, SINGLE};
 use crate::options::Contender;
 use crate::server::Server;
 use crate::server::broker::Broker;
 use crate::server::cluster::Cluster;
 use crate::stage::{Entrant, Stage};
 
-fn metered(broker: &Broker, shape: Shape) -> Result<Entrant<'_>> {
-    Ok(Entrant::of(broker, Produce::new(broker, shape)).metered())
-}
-
-pub fn single<'a>(_: &Stage, broker: &'a Broker) -> Result<Entrant<'a>> {
-    metered(broker, SINGLE)
-}
-
-pub fn keyed<'a>(_: &Stage, broker: &'a Broker) -> Result<Entrant<'a>> {
-    metered(broker, KEYED)
-}
-
-pub fn batch_16k<'a>(_: &Stage, broker: &'a Broker) -> Result<Entrant<'a>> {
-    metered(broker, BATCH_16K)
-}
-
-pub fn batch_1m<'a>(_: &Stage, broker: &'a Broker) -> Result<Entrant<'a>> {
-    metered(broker, BATCH_1M)
-}
-
 /// Kafka makes the same promise as Ringlog's default only with `flush.messages=1`.
 pub fn equal<'a>(_: &Stage, broker: &'a Broker) -> Result<Entrant<'a>> {
-    let shape = match broker.contender() {
-        Contender::Kafka => Shape { topic_settings: &[("flush.messages", "1")], ..SINGLE },
-        _ => SINGLE,
-    };
-    Ok(Entrant::of(broker, Produce::new(broker, shape)))
+    let flush =
+        if broker.contender() == Contender::Kafka { "topic-config=flush.messages=1" } else { "" };
+    Ok(Entrant::of(broker, Produce::new(broker, &shape::of(&[SINGLE, flush])?)))
 }
 
 /// One round, of more than the kernel leaves dirty.
 pub fn sustained(stage: &Stage, broker: &Broker) -> Result<()> {
-    let produce =
-        Produce::new(broker, BATCH_16K).with_rounds_of(stage.options.shrunk(8 * GIBIBYTE));
+    let produce = Produce::new(broker, &shape::of(&[BATCH_16K])?)
+        .with_rounds_of(stage.options.shrunk(8 * GIBIBYTE));
     let entrant = Entrant::of(broker, OnDisk(&stage.machine, produce)).metered();
     stage.race_for(1, Duration::MAX, "durable-sustained", &mut [entrant]).map(drop)
 }
 
 pub fn replicas(stage: &Stage, cluster: &mut Cluster) -> Result<()> {
-    let load = OnDisk(&stage.machine, Produce::new(cluster, BATCH_16K));
+    let load = OnDisk(&stage.machine, Produce::new(cluster, &shape::of(&[BATCH_16K])?));
     stage.race("durable-replicas", &mut [Entrant::of(cluster, load).metered()]).map(drop)
 }
 

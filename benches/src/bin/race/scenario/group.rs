@@ -18,8 +18,10 @@ pub fn commits<'a>(_: &Stage, broker: &'a Broker) -> Result<Entrant<'a>> {
 pub fn settle(stage: &Stage, broker: &Broker) -> Result<()> {
     let members = stage.options.shrunk(MEMBERS);
     let topic = broker.create_topic((members * PARTITIONS_PER_MEMBER) as i32, &[])?;
-    let protocols: [(_, Protocol); 2] =
-        [("group-settle.classic", member::classic), ("group-settle.consumer", member::consumer)];
+    let protocols = [
+        ("group-settle.classic", Protocol::Classic),
+        ("group-settle.consumer", Protocol::Consumer),
+    ];
     for (name, protocol) in protocols {
         let milliseconds = || {
             Ok(member::settle(broker, &topic, members as usize, protocol)?.as_secs_f64() * 1000.0)

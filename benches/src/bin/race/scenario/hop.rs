@@ -7,7 +7,8 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use crate::load::produce::{self, Produce, SINGLE, Shape};
+use crate::load::produce::{Feed, Produce};
+use crate::load::shape::{self, ONE_IN_FLIGHT, SINGLE};
 use crate::server::broker::{Broker, Cores, Setup};
 use crate::server::{Server, Topic};
 use crate::stage::{Entrant, Stage};
@@ -24,15 +25,20 @@ const REQUESTS_PER_HOP: f64 = 2.0;
 pub fn second(stage: &Stage) -> Result<()> {
     let one = stage.ringlog(Setup::default())?;
     let two = stage.ringlog(Setup { cores: Cores::BrokerAndDriver, ..Setup::default() })?;
+    let single = shape::of(&[SINGLE])?;
     let mut sides = [("without", &one), ("with", &two)]
-        .map(|(side, broker)| Entrant::new(side, broker, Produce::new(broker, SINGLE)));
+        .map(|(side, broker)| Entrant::new(side, broker, Produce::new(broker, &single)));
     stage.race("scaling-second", &mut sides).map(drop)
 }
 
 pub fn hop(stage: &Stage) -> Result<()> {
     let broker = stage.ringlog(Setup { cores: Cores::BrokerAndDriver, ..Setup::default() })?;
+    let single = shape::of(&[SINGLE])?;
+    let partitions = single.partitions as i32;
     let mut sides = [("without", ONE_SHARD[0]), ("with", BOTH_SHARDS[0])].map(|(side, steps)| {
-        Entrant::new(side, &broker, Produce::new(&broker, Shape { steps, ..SINGLE }))
+        let route = |first| steps.iter().map(|step| vec![(first + step) % partitions]).collect();
+        let routes = (0..single.producers as i32).map(route).collect();
+        Entrant::new(side, &broker, Produce::new(&broker, &single).along(routes))
     });
     let rounds = stage.race("scaling-hop", &mut sides)?;
     let added_cpu = rounds[0].iter().zip(&rounds[1]).map(|(without, with)| {
@@ -40,7 +46,7 @@ pub fn hop(stage: &Stage) -> Result<()> {
     });
     stage.record("scaling-hop.cpu", "ringlog", added_cpu.collect());
 
-    let topic = broker.create_topic(SINGLE.partitions, &[])?;
+    let topic = broker.create_topic(partitions, &[])?;
     let added_time = stage.repeat(|| {
         let without = round_trip_seconds(stage, &broker, &topic, ONE_SHARD)?;
         Ok(microseconds_per_hop(without, round_trip_seconds(stage, &broker, &topic, BOTH_SHARDS)?))
@@ -61,16 +67,12 @@ fn round_trip_seconds(
     topic: &Topic,
     routes: Routes,
 ) -> Result<f64> {
-    let (batch, mut sum) = (SINGLE.batch.encode(0), 0.0);
+    let (workload, mut sum) = (shape::of(&[SINGLE, ONE_IN_FLIGHT])?, 0.0);
     for route in routes {
-        let request = |&index| produce::request(topic, [(index, batch.clone())].into_iter());
-        let requests: Vec<_> = route.iter().map(request).collect();
-        let (mut connection, start, mut count) = (broker.connect()?, Instant::now(), 0);
-        while start.elapsed() < stage.options.round_time / 4 {
-            let request = &requests[count % requests.len()];
-            produce::acknowledged_batches(&connection.exchange(request)?)?;
-            count += 1;
-        }
+        let route = route.iter().map(|&partition| vec![partition]).collect();
+        let mut feed = Feed::connect(broker, topic.clone(), &workload, vec![route])?;
+        let start = Instant::now();
+        let count = feed.send(stage.options.round_time / 4, u64::MAX)?;
         sum += start.elapsed().as_secs_f64() / count as f64;
     }
     Ok(sum / routes.len() as f64)

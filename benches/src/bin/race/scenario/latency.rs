@@ -1,9 +1,10 @@
 //! The headline figures where less is better: end-to-end latency, and memory.
 
 use anyhow::Result;
+use ringlog_loadgen_model::result::Latency;
 
 use super::MEGABYTE;
-use crate::load::latency::{self, Percentiles, RATE};
+use crate::load::latency::{self, RATE};
 use crate::report::modes::THROUGHPUT_LOADS;
 use crate::server::Server;
 use crate::server::broker::Broker;
@@ -36,8 +37,8 @@ pub(super) fn measure(stage: &Stage, name: &str, broker: &dyn Server, rounds: u3
     Ok(())
 }
 
-pub(super) fn record_percentiles(stage: &Stage, name: &str, side: &str, rounds: &[Percentiles]) {
-    let record = |percentile, microseconds: fn(&Percentiles) -> f64| {
+pub(super) fn record_percentiles(stage: &Stage, name: &str, side: &str, rounds: &[Latency]) {
+    let record = |percentile, microseconds: fn(&Latency) -> f64| {
         let milliseconds = rounds.iter().map(|round| microseconds(round) / 1000.0);
         stage.record(&format!("{name}.{percentile}"), side, milliseconds.collect());
     };

@@ -1,15 +1,15 @@
 //! What metrics cost the data path: one record per request, which shows it most, on a broker that
 //! is scraped and on one that has no metrics listener.
 
-use std::net::SocketAddr;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::Result;
+use ringlog_loadgen_probe::Scraper;
 
-use crate::load::produce::{Produce, SINGLE};
+use crate::load::produce::Produce;
+use crate::load::shape::{self, SINGLE};
 use crate::server::broker::Setup;
-use crate::server::metrics::scrape;
 use crate::stage::{Entrant, Stage};
 
 /// Far more often than Prometheus would.
@@ -21,13 +21,14 @@ const TURNS_PER_ROUND_TIME: u32 = 10;
 pub fn cost(stage: &Stage) -> Result<()> {
     let plain = stage.ringlog(Setup::default())?;
     let scraped = stage.ringlog(Setup { metrics: true, ..Setup::default() })?;
+    let single = shape::of(&[SINGLE])?;
     let mut sides = [("without", &plain), ("with", &scraped)]
-        .map(|(side, broker)| Entrant::new(side, broker, Produce::new(broker, SINGLE)));
+        .map(|(side, broker)| Entrant::new(side, broker, Produce::new(broker, &single)));
 
-    let address = scraped.metrics_address();
+    let metrics = scraped.scraper()?;
     std::thread::scope(|scope| {
         let (keep_scraping, stop) = mpsc::channel();
-        let scraper = scope.spawn(move || scrape_until(&stop, address));
+        let scraper = scope.spawn(move || scrape_until(&stop, &metrics));
         let pairs = stage.options.shrunk(PAIRS_PER_ROUND) as u32 * stage.options.rounds;
         let turn = stage.options.round_time / TURNS_PER_ROUND_TIME;
         stage.race_for(pairs, turn, "metrics", &mut sides)?;
@@ -36,9 +37,9 @@ pub fn cost(stage: &Stage) -> Result<()> {
     })
 }
 
-fn scrape_until(stop: &Receiver<()>, address: SocketAddr) -> Result<()> {
+fn scrape_until(stop: &Receiver<()>, metrics: &Scraper) -> Result<()> {
     loop {
-        scrape(address)?;
+        metrics.scrape()?;
         if stop.recv_timeout(SCRAPE_INTERVAL) != Err(RecvTimeoutError::Timeout) {
             return Ok(());
         }

@@ -7,7 +7,8 @@ use anyhow::Result;
 
 use crate::load::latency::{RATE, ROUND_LENGTHS};
 use crate::load::mirror::{Bulk, Trickle};
-use crate::load::produce::{BATCH_16K, Feed, LZ4};
+use crate::load::produce::Feed;
+use crate::load::shape::{self, BATCH_16K, JSON, LZ4};
 use crate::server::Server;
 use crate::server::broker::{Broker, Cores, Setup};
 use crate::server::mirror::{Flow, Mirror};
@@ -17,7 +18,8 @@ use crate::stage::{Entrant, Stage};
 pub fn copy(stage: &Stage, destination: &Broker) -> Result<()> {
     let source =
         stage.ringlog(Setup { cores: Cores::Driver, unprofiled: true, ..Setup::default() })?;
-    let (compressed, plain) = (Feed::open(&source, LZ4)?, Feed::open(&source, BATCH_16K)?);
+    let compressed = Feed::open(&source, &shape::of(&[JSON, LZ4])?)?;
+    let plain = Feed::open(&source, &shape::of(&[BATCH_16K])?)?;
     let steady = source.create_topic(1, &[])?;
     let flows = [
         Flow { codec: "lz4", topics: &[&compressed.topic] },

@@ -1,8 +1,8 @@
-//! The list of scenarios, in the order in which they run. Each family has a file of its own.
+//! The list of scenarios, in the order in which they run. A load that is only settings of the load
+//! generator is a row here. Each family of the others has a file of its own.
 
 mod client;
 mod cluster;
-mod codec;
 mod durable;
 mod fetch;
 mod flush;
@@ -11,7 +11,6 @@ mod hop;
 mod latency;
 mod metrics;
 mod mirror;
-mod produce;
 mod scale;
 mod scaling;
 mod serial;
@@ -21,8 +20,12 @@ mod transaction;
 mod upkeep;
 mod wide;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
+use crate::load::produce::Produce;
+use crate::load::shape::{
+    self, BATCH_1M, BATCH_16K, JSON, KEYED, LZ4, ONE_IN_FLIGHT, SINGLE, Settings,
+};
 use crate::options::Contender::{self, Caching, Syncing};
 use crate::server::Server;
 use crate::server::broker::Broker;
@@ -42,7 +45,16 @@ pub struct Scenario {
 }
 
 /// Sets a server up for its rounds.
-type Entry = for<'a> fn(&Stage, &'a dyn Server) -> Result<Entrant<'a>>;
+#[derive(Clone, Copy)]
+pub enum Entry {
+    /// Producing flat out.
+    Writes(Settings),
+    /// The same, and the bytes that reach the device are counted.
+    Metered(Settings),
+    Script(for<'a> fn(&Stage, &'a dyn Server) -> Result<Entrant<'a>>),
+    /// One that needs more of a broker than the bare loop has.
+    BrokerScript(for<'a> fn(&Stage, &'a Broker) -> Result<Entrant<'a>>),
+}
 
 /// Who takes part in a scenario.
 #[derive(Clone, Copy)]
@@ -50,7 +62,7 @@ pub enum Field {
     /// Kafka, Ringlog and the bare loop, in turns.
     Everyone(Entry),
     /// Kafka and Ringlog, in turns.
-    Brokers(for<'a> fn(&Stage, &'a Broker) -> Result<Entrant<'a>>),
+    Brokers(Entry),
     /// Kafka and Ringlog, in turns, at a TLS listener.
     OverTls(Entry),
     /// Looks at each broker as the scenarios before it have left it.
@@ -65,6 +77,7 @@ pub enum Field {
     EachMode(fn(&Stage, Contender) -> Result<()>),
 }
 
+use Entry::{BrokerScript, Metered, Script, Writes};
 use Field::{Alone, Brokers, Clusters, EachBroker, EachMode, Everyone, Inspection, OverTls};
 
 const fn caching(name: &'static str, field: Field, summary: &'static str) -> Scenario {
@@ -83,39 +96,40 @@ const fn both(name: &'static str, field: Field, summary: &'static str) -> Scenar
 const ALSO_DURABLE: [&str; 4] = ["application", "memory", "latency", "start-killed"];
 
 /// Filling the log for `fetch-random` takes a million requests, so it comes first and warms the JVM.
+/// The bare loop stays out of compressed loads: it would not decompress, which is most of the work.
 #[rustfmt::skip]
 pub const ALL: &[Scenario] = &[
-    caching("fetch-random", Brokers(fetch::random), "one 1 KB batch at a random offset in 1 GiB"),
-    caching("fetch-1m", Everyone(fetch::bulk), "1 MiB fetches of cached 1 KB records"),
-    caching("produce-single", Everyone(produce::single), "one 100 B record per request"),
-    caching("produce-keyed", Everyone(produce::keyed), "64 partitions per request, ten records each"),
-    caching("produce-16k", Everyone(produce::batch_16k), "16 KB batches of 1 KB records"),
-    caching("produce-lz4", Brokers(produce::lz4), "lz4 batches of 160 JSON records"),
-    caching("produce-1m", Everyone(produce::batch_1m), "1 MB batches of 1 KB records"),
-    syncing("transactions", Brokers(transaction::small), "transactions of two records"),
-    syncing("group-commits", Brokers(group::commits), "offset commits"),
-    caching("tls-single", OverTls(produce::single), "produce-single over TLS"),
-    caching("tls-16k", OverTls(produce::batch_16k), "produce-16k over TLS"),
-    caching("tls-fetch", OverTls(fetch::bulk), "fetch-1m over TLS"),
-    both("durable-single", Brokers(durable::single), "produce-single, with the bytes written"),
-    both("durable-keyed", Brokers(durable::keyed), "the same for produce-keyed"),
-    both("durable-16k", Brokers(durable::batch_16k), "the same for produce-16k"),
-    both("durable-1m", Brokers(durable::batch_1m), "the same for produce-1m"),
-    both("application", Brokers(client::application), "Java clients: two producers and three groups"),
+    caching("fetch-random", Brokers(BrokerScript(fetch::random)), "one 1 KB batch at a random offset in 1 GiB"),
+    caching("fetch-1m", Everyone(Script(fetch::bulk)), "1 MiB fetches of cached 1 KB records"),
+    caching("produce-single", Everyone(Writes(&[SINGLE])), "one 100 B record per request"),
+    caching("produce-keyed", Everyone(Writes(&[KEYED])), "64 partitions per request, ten records each"),
+    caching("produce-16k", Everyone(Writes(&[BATCH_16K])), "16 KB batches of 1 KB records"),
+    caching("produce-lz4", Brokers(Writes(&[JSON, LZ4])), "lz4 batches of 160 JSON records"),
+    caching("produce-1m", Everyone(Writes(&[BATCH_1M])), "1 MB batches of 1 KB records"),
+    syncing("transactions", Brokers(BrokerScript(transaction::small)), "transactions of two records"),
+    syncing("group-commits", Brokers(BrokerScript(group::commits)), "offset commits"),
+    caching("tls-single", OverTls(Writes(&[SINGLE])), "produce-single over TLS"),
+    caching("tls-16k", OverTls(Writes(&[BATCH_16K])), "produce-16k over TLS"),
+    caching("tls-fetch", OverTls(Script(fetch::bulk)), "fetch-1m over TLS"),
+    both("durable-single", Brokers(Metered(&[SINGLE])), "produce-single, with the bytes written"),
+    both("durable-keyed", Brokers(Metered(&[KEYED])), "the same for produce-keyed"),
+    both("durable-16k", Brokers(Metered(&[BATCH_16K])), "the same for produce-16k"),
+    both("durable-1m", Brokers(Metered(&[BATCH_1M])), "the same for produce-1m"),
+    both("application", Brokers(BrokerScript(client::application)), "Java clients: two producers and three groups"),
     both("memory", Inspection(latency::memory), "peak resident memory, if the five above ran"),
-    syncing("durable-equal", Brokers(durable::equal), "against Kafka with flush.messages=1"),
-    both("serial-single", Everyone(serial::single), "produce-single with one request in flight"),
-    both("serial-16k", Everyone(serial::batch_16k), "produce-16k with one request in flight"),
-    syncing("serial-fetch", Brokers(serial::fetch), "random 1 KB fetches with one in flight"),
-    syncing("serial-reconnect", Brokers(serial::reconnect), "a new connection for each record"),
-    syncing("serial-time", Brokers(serial::time_lookup), "offsets for random times"),
-    syncing("codec-gzip", Brokers(codec::gzip), "gzip batches of 160 JSON records"),
-    syncing("codec-snappy", Brokers(codec::snappy), "the same in snappy"),
-    syncing("codec-zstd", Brokers(codec::zstd), "the same in zstd"),
-    caching("disk", Brokers(fetch::from_disk), "a log that is not cached; the whole machine's CPU"),
-    syncing("session-one", Brokers(wide::narrow_session), "a waiting fetch in a session of one partition"),
-    syncing("session-wide", Brokers(wide::session), "the same in a session of 2,000"),
-    syncing("metadata", Brokers(wide::metadata), "Metadata for 2,000 partitions"),
+    syncing("durable-equal", Brokers(BrokerScript(durable::equal)), "against Kafka with flush.messages=1"),
+    both("serial-single", Everyone(Writes(&[SINGLE, ONE_IN_FLIGHT])), "produce-single with one request in flight"),
+    both("serial-16k", Everyone(Writes(&[BATCH_16K, ONE_IN_FLIGHT])), "produce-16k with one request in flight"),
+    syncing("serial-fetch", Brokers(BrokerScript(serial::fetch)), "random 1 KB fetches with one in flight"),
+    syncing("serial-reconnect", Brokers(BrokerScript(serial::reconnect)), "a new connection for each record"),
+    syncing("serial-time", Brokers(BrokerScript(serial::time_lookup)), "offsets for random times"),
+    syncing("codec-gzip", Brokers(Writes(&[JSON, "compression=gzip"])), "gzip batches of 160 JSON records"),
+    syncing("codec-snappy", Brokers(Writes(&[JSON, "compression=snappy"])), "the same in snappy"),
+    syncing("codec-zstd", Brokers(Writes(&[JSON, "compression=zstd"])), "the same in zstd"),
+    caching("disk", Brokers(BrokerScript(fetch::from_disk)), "a log that is not cached; the whole machine's CPU"),
+    syncing("session-one", Brokers(BrokerScript(wide::narrow_session)), "a waiting fetch in a session of one partition"),
+    syncing("session-wide", Brokers(BrokerScript(wide::session)), "the same in a session of 2,000"),
+    syncing("metadata", Brokers(BrokerScript(wide::metadata)), "Metadata for 2,000 partitions"),
     both("latency", EachBroker(latency::end_to_end), "end to end at 2,000 records a second"),
     both("durable-sustained", EachBroker(durable::sustained), "8 GiB until it is on disk; the whole machine's CPU"),
     caching("group-settle", EachBroker(group::settle), "100 members share out 1,000 partitions"),
@@ -157,7 +171,27 @@ pub fn select(names: &[String]) -> Result<Vec<&'static Scenario>> {
     Ok(ALL.iter().filter(chosen).collect())
 }
 
+impl Entry {
+    fn enter<'a>(self, stage: &Stage, server: &'a dyn Server) -> Result<Entrant<'a>> {
+        match self {
+            Writes(settings) => {
+                Ok(Entrant::of(server, Produce::new(server, &shape::of(settings)?)))
+            }
+            Metered(settings) => Writes(settings).enter(stage, server).map(Entrant::metered),
+            Script(enter) => enter(stage, server),
+            BrokerScript(enter) => enter(stage, server.broker().context("it needs a broker")?),
+        }
+    }
+}
+
 impl Field {
+    /// The flags with which `ringlog-loadgen run` makes the same load, if it is only settings.
+    pub fn flags(self) -> Option<String> {
+        let (Everyone(entry) | Brokers(entry) | OverTls(entry)) = self else { return None };
+        let (Writes(settings) | Metered(settings)) = entry else { return None };
+        Some(Vec::from_iter(shape::each(settings).map(|setting| format!("--{setting}"))).join(" "))
+    }
+
     pub fn is_in_turns(self) -> bool {
         matches!(self, Everyone(_) | Brokers(_) | OverTls(_) | Inspection(_))
     }
@@ -189,9 +223,9 @@ impl Scenario {
         let brokers = || servers().filter_map(|server| server.broker());
         let secured: Vec<_> = brokers().map(Secured).collect();
         let entrants: Result<Vec<_>> = match self.field {
-            Everyone(enter) => servers().map(|server| enter(stage, &**server)).collect(),
-            Brokers(enter) => brokers().map(|broker| enter(stage, broker)).collect(),
-            OverTls(enter) => secured.iter().map(|server| enter(stage, server)).collect(),
+            Everyone(entry) => servers().map(|server| entry.enter(stage, &**server)).collect(),
+            Brokers(entry) => brokers().map(|broker| entry.enter(stage, broker)).collect(),
+            OverTls(entry) => secured.iter().map(|server| entry.enter(stage, server)).collect(),
             Inspection(look) => return brokers().try_for_each(|broker| look(stage, broker)),
             EachBroker(_) | Clusters(_) | Alone(_) | EachMode(_) => {
                 unreachable!("these take no turns")

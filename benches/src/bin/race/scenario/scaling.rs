@@ -4,17 +4,18 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use ringlog_loadgen_model::statistics::Estimate;
 
 use super::client::warm_application;
 use super::latency::record_percentiles;
 use super::wide::whole_session;
-use crate::load::Workload;
+use crate::load::Load;
 use crate::load::application::{BUSY, LONE};
 use crate::load::counted::{Counted, Counts};
-use crate::load::latency::{self, RATE};
+use crate::load::latency;
 use crate::load::parallel::Parallel;
-use crate::load::produce::{KEYED, Produce, SINGLE};
-use crate::report::results::median;
+use crate::load::produce::Produce;
+use crate::load::shape::{self, KEYED, SINGLE};
 use crate::server::Server;
 use crate::server::broker::{Broker, Cores, Setup};
 use crate::server::metrics::ShardCounters;
@@ -34,7 +35,8 @@ pub fn application(stage: &Stage) -> Result<()> {
 
 pub fn keyed(stage: &Stage) -> Result<()> {
     let sides = on_one_core(stage, Setup::default())?;
-    compare(stage, "scaling-keyed", &sides, false, |broker| Ok(Produce::new(broker, KEYED)))
+    let keyed = shape::of(&[KEYED])?;
+    compare(stage, "scaling-keyed", &sides, false, |broker| Ok(Produce::new(broker, &keyed)))
 }
 
 pub fn session(stage: &Stage) -> Result<()> {
@@ -106,7 +108,7 @@ fn on_one_core(stage: &Stage, setup: Setup) -> Result<Vec<Side>> {
     sides.collect()
 }
 
-fn compare<'a, W: Workload + 'a>(
+fn compare<'a, W: Load + 'a>(
     stage: &Stage,
     name: &str,
     sides: &'a [Side],
@@ -187,16 +189,17 @@ pub fn cores(stage: &Stage) -> Result<()> {
         let (broker, side) = (stage.ringlog(setup)?, count.to_string());
         let drivers = &stage.machine.driver_cpus[..count];
         let loads = [("scaling-cores.keyed", KEYED), ("scaling-cores.single", SINGLE)];
-        for ((name, shape), one_shard) in loads.into_iter().zip(&mut one_shard) {
-            let entrant = Entrant::new(&side, &broker, Parallel::new(&broker, shape, drivers)?);
+        for ((name, settings), one_shard) in loads.into_iter().zip(&mut one_shard) {
+            let load = Parallel::new(&broker, &shape::of(&[settings])?, drivers)?;
+            let entrant = Entrant::new(&side, &broker, load);
             let rounds = stage.race(name, &mut [entrant])?;
             let rates: Vec<_> = rounds[0].iter().map(Round::per_second).collect();
-            let first = *one_shard.get_or_insert(median(&rates));
+            let first = *one_shard.get_or_insert(Estimate::of(&rates).value);
             let speed_ups = rates.iter().map(|rate| rate / first).collect();
             stage.record(&format!("{name}.speed-up"), &side, speed_ups);
         }
         stage.machine.sync()?;
-        let rounds = stage.repeat(|| latency::round_on(drivers, stage.options, &broker, RATE))?;
+        let rounds = stage.repeat(|| latency::round_on(drivers, stage.options, &broker))?;
         record_percentiles(stage, "scaling-cores", &side, &rounds);
     }
     Ok(())

@@ -6,7 +6,8 @@ use anyhow::Result;
 use nix::sys::signal::Signal;
 
 use super::{GIBIBYTE, MEGABYTE};
-use crate::load::produce::{BATCH_16K, Feed, Shape};
+use crate::load::produce::Feed;
+use crate::load::shape::{self, BATCH_16K};
 use crate::options::Contender;
 use crate::server::broker::{Cores, Setup};
 use crate::stage::Stage;
@@ -41,10 +42,8 @@ pub fn killed(stage: &Stage, mode: Contender) -> Result<()> {
     const BYTES: u64 = 10 * GIBIBYTE;
     const CATCHING_UP_SECONDS: u64 = 30;
     let mut broker = stage.ringlog(Setup { background_flush: true, ..Setup::of(mode) })?;
-    let partitions = stage.options.shrunk(PARTITIONS) as i32;
-    let shape =
-        Shape { partitions, partitions_per_request: partitions, connections: 1, ..BATCH_16K };
-    let feed = Feed::fill(&broker, shape, stage.options.shrunk(BYTES))?;
+    let workload = shape::across(stage.options.shrunk(PARTITIONS), BATCH_16K)?;
+    let feed = Feed::fill(&broker, &workload, stage.options.shrunk(BYTES))?;
     let time = broker.restart(Signal::SIGKILL, |broker| feed.verify(broker))?;
     stage.record("start-killed.behind", mode.name(), vec![milliseconds(time)]);
     std::thread::sleep(Duration::from_secs(stage.options.shrunk(CATCHING_UP_SECONDS)));

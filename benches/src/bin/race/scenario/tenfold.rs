@@ -5,7 +5,8 @@ use anyhow::Result;
 
 use crate::load::commit::{self, Commit};
 use crate::load::member::{self, Protocol};
-use crate::load::produce::{KEYED, Produce, SINGLE, Shape};
+use crate::load::produce::Produce;
+use crate::load::shape::{self, KEYED, SINGLE};
 use crate::scenario::group::{MEMBERS, PARTITIONS_PER_MEMBER};
 use crate::server::Server;
 use crate::server::broker::Setup;
@@ -14,21 +15,19 @@ use crate::stage::{Entrant, Stage};
 pub fn loads(stage: &Stage) -> Result<()> {
     let (usual, tenfold) = (stage.ringlog(Setup::default())?, stage.ringlog(Setup::default())?);
     let sides = [("without", &usual, 1), ("with", &tenfold, 10)];
-    let wider = |shape: Shape, factor| Shape {
-        partitions: shape.partitions * factor,
-        connections: shape.connections * factor,
-        ..shape
-    };
-    let mut single = sides.map(|(side, broker, factor)| {
-        Entrant::new(side, broker, Produce::new(broker, wider(SINGLE, factor)))
-    });
-    stage.race("tenfold.single", &mut single)?;
-    let mut keyed = sides.map(|(side, broker, factor)| {
-        let partitions_per_request = KEYED.partitions * factor;
-        let shape = Shape { partitions_per_request, ..wider(KEYED, factor) };
-        Entrant::new(side, broker, Produce::new(broker, shape))
-    });
-    stage.race("tenfold.keyed", &mut keyed)?;
+    for (name, settings) in [("tenfold.single", SINGLE), ("tenfold.keyed", KEYED)] {
+        let workload = shape::of(&[settings])?;
+        let mut entrants = sides.map(|(side, broker, factor)| {
+            let mut wider = workload.clone();
+            wider.partitions *= factor;
+            wider.producers *= factor;
+            if workload.partitions_per_request == workload.partitions {
+                wider.partitions_per_request = wider.partitions;
+            }
+            Entrant::new(side, broker, Produce::new(broker, &wider))
+        });
+        stage.race(name, &mut entrants)?;
+    }
     let commits = sides.into_iter().map(|(side, broker, factor)| {
         Ok(Entrant::new(side, broker, Commit::new(broker, commit::GROUPS * factor as usize)?))
     });
@@ -37,8 +36,8 @@ pub fn loads(stage: &Stage) -> Result<()> {
     for (side, broker, factor) in sides {
         let members = stage.options.shrunk(MEMBERS * factor as u64);
         let topic = broker.create_topic((members * PARTITIONS_PER_MEMBER) as i32, &[])?;
-        let protocols: [(_, Protocol); 2] =
-            [("tenfold.classic", member::classic), ("tenfold.consumer", member::consumer)];
+        let protocols =
+            [("tenfold.classic", Protocol::Classic), ("tenfold.consumer", Protocol::Consumer)];
         for (name, protocol) in protocols {
             let members_per_cpu_second = || {
                 let before = broker.process.cpu_time()?;

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use crate::load::metadata::Metadata;
+use crate::load::serial::Serial;
 use crate::load::session::Session;
 use crate::server::Topic;
 use crate::server::broker::{Broker, Setup};
@@ -16,13 +17,13 @@ fn topic(stage: &Stage, broker: &Broker) -> Result<Topic> {
     Ok(topic)
 }
 
-pub(super) fn whole_session(stage: &Stage, broker: &Broker) -> Result<Session> {
+pub(super) fn whole_session(stage: &Stage, broker: &Broker) -> Result<Serial<'static, Session>> {
     let topic = topic(stage, broker)?;
     let partitions = topic.partitions;
     Session::open(broker, topic, partitions)
 }
 
-fn session_of_one(broker: &Broker) -> Result<Session> {
+fn session_of_one(broker: &Broker) -> Result<Serial<'static, Session>> {
     Session::open(broker, broker.shared_topic(1)?, 1)
 }
 
@@ -43,5 +44,5 @@ pub fn session_cost(stage: &Stage) -> Result<()> {
 }
 
 pub fn metadata<'a>(stage: &Stage, broker: &'a Broker) -> Result<Entrant<'a>> {
-    Ok(Entrant::of(broker, Metadata::new(broker, topic(stage, broker)?)?))
+    Ok(Entrant::of(broker, Metadata::start(broker, topic(stage, broker)?)?))
 }

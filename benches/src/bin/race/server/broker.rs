@@ -1,24 +1,24 @@
-//! Starts Kafka or Ringlog, pinned and with equal settings, and administers it over the wire.
+//! Kafka or Ringlog as the race runs it: pinned, and with equal settings.
 
-use std::fs::{self, File};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::fs;
+use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
 use std::sync::{Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
+use ringlog_loadgen_launcher::{Daemon, Place, free_ports};
+use ringlog_loadgen_probe::{Process, Scraper};
 use ringlog_protocol::messages::list_offsets::LATEST_TIMESTAMP;
-use tempfile::TempDir;
 
+use super::Server;
+use super::admin::Admin;
 use super::perf::Perf;
-use super::process::Process;
-use super::{NAME_PREFIX, Server, Topic, fresh_name};
-use crate::machine::{Machine, log_bytes, taskset, wait_for};
+use super::topic::{NAME_PREFIX, Topic};
+use crate::driver::Endpoint;
+use crate::machine::{Machine, log_bytes, pin_compilers, wait_for};
 use crate::options::{Contender, Options, repository};
-use crate::tls;
-use crate::wire::{Connection, Endpoint};
 
 /// The settings that both brokers get.
 pub const SHARED_SETTINGS: &[&str] = &[
@@ -75,7 +75,7 @@ pub struct Setup {
     pub syncing: bool,
     /// Leave the background flush at its default even with write caching.
     pub background_flush: bool,
-    pub open_file_limit: Option<u32>,
+    pub open_file_limit: Option<u64>,
     pub settings: &'static [&'static str],
 }
 
@@ -99,13 +99,11 @@ impl Setup {
 pub struct Broker {
     // Dropped in this order: the profile is finished, the process killed, its data removed.
     pub profiler: Option<Perf>,
+    pub daemon: Daemon,
     pub process: Process,
-    home: TempDir,
     contender: Contender,
     address: SocketAddr,
     pub tls: Option<Endpoint>,
-    command: Command,
-    spawned_at: Instant,
     /// From the start of the process to its first answer.
     pub start_time: Duration,
     shared_topics: Mutex<Vec<Topic>>,
@@ -120,7 +118,7 @@ impl Broker {
         let kafka = Self::spawn_kafka(machine, address, &settings.unwrap_or_default())?;
         let kafka = Self { tls, ..kafka }.serving()?;
         // Until the first warm-up ends, so that filling a log is already part of it.
-        kafka.process.pin_compilers(machine.driver_cpu)?;
+        pin_compilers(&kafka.process, machine.driver_cpu)?;
         Ok(kafka)
     }
 
@@ -146,12 +144,13 @@ impl Broker {
         address: SocketAddr,
         placement: &[String],
     ) -> Result<Self> {
-        let home = TempDir::new_in(&machine.scratch)?;
-        let mut command = taskset(&[machine.broker_cpu]);
-        command.arg(repository().join("interop/kafka")).arg("broker").arg(home.path());
-        command.arg(address.port().to_string()).args(SHARED_SETTINGS).args(KAFKA_SETTINGS);
-        command.args(placement);
-        Self::spawn(Contender::Kafka, command, home, address)
+        let place =
+            Place { parent: &machine.scratch, cpus: &[machine.broker_cpu], open_file_limit: None };
+        let settings = SHARED_SETTINGS.iter().chain(KAFKA_SETTINGS).map(|&it| it.to_owned());
+        let settings: Vec<_> = settings.chain(placement.iter().cloned()).collect();
+        let daemon =
+            Daemon::kafka(place, &repository().join("interop/kafka"), address.port(), &settings)?;
+        Self::new(Contender::Kafka, daemon, address)
     }
 
     pub(super) fn spawn_ringlog(
@@ -161,35 +160,26 @@ impl Broker {
         address: SocketAddr,
         placement: &[String],
     ) -> Result<Self> {
-        let home = TempDir::new_in(&machine.scratch)?;
         let cpus = match setup.cores {
             Cores::Broker => &[machine.broker_cpu][..],
             Cores::Driver => &[machine.driver_cpu],
             Cores::BrokerAndDriver => &[machine.broker_cpu, machine.driver_cpu],
             Cores::Own(count) => &machine.broker_cpus[..count],
         };
-        let mut command = taskset(cpus);
-        if let Some(limit) = setup.open_file_limit {
-            command.arg("prlimit").arg(format!("--nofile={limit}"));
-        }
+        let place =
+            Place { parent: &machine.scratch, cpus, open_file_limit: setup.open_file_limit };
         let program = match &options.baseline_bin {
             Some(program) if setup.baseline => program.clone(),
             _ => options.ringlog_bin()?,
         };
-        command.arg(program).arg("serve");
-        let place = [
-            format!("listeners=PLAINTEXT://{address}"),
-            format!("log.dirs={}", home.path().join("data").display()),
-            format!("shards={}", setup.shards.unwrap_or(cpus.len())),
-        ];
         let settings = (SHARED_SETTINGS.iter().chain(setup.settings).copied())
             .chain((!setup.syncing).then_some(WRITE_CACHING))
             .chain((!setup.syncing && !setup.background_flush).then_some(NO_BACKGROUND_FLUSH))
-            .chain(
-                place.iter().chain(placement).chain(&options.ringlog_settings).map(String::as_str),
-            );
-        command.args(settings.flat_map(|setting| ["--override", setting]));
-        Self::spawn(setup.contender(), command, home, address)
+            .map(str::to_owned)
+            .chain(setup.shards.map(|shards| format!("shards={shards}")))
+            .chain(placement.iter().chain(&options.ringlog_settings).cloned());
+        let daemon = Daemon::ringlog(place, &program, address, &Vec::from_iter(settings))?;
+        Self::new(setup.contender(), daemon, address)
     }
 
     pub(super) fn profile(&mut self, options: &Options) -> Result<()> {
@@ -198,33 +188,15 @@ impl Broker {
         Ok(())
     }
 
-    fn spawn(
-        contender: Contender,
-        mut command: Command,
-        home: TempDir,
-        address: SocketAddr,
-    ) -> Result<Self> {
-        let log = File::create(home.path().join("output"))?;
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        let (spawned_at, start_time) = (Instant::now(), Duration::ZERO);
-        let (process, profiler) = (Process::spawn(&mut command)?, None);
-        Ok(Self {
-            profiler,
-            process,
-            home,
-            contender,
-            address,
-            tls: None,
-            command,
-            spawned_at,
-            start_time,
-            shared_topics: Mutex::default(),
-        })
+    fn new(contender: Contender, daemon: Daemon, address: SocketAddr) -> Result<Self> {
+        let (profiler, tls, start_time, shared_topics) = Default::default();
+        let process = Process::new(daemon.pid())?;
+        Ok(Self { profiler, daemon, process, contender, address, tls, start_time, shared_topics })
     }
 
     pub(super) fn serving(mut self) -> Result<Self> {
         self.wait_until_serving()?;
-        self.start_time = self.spawned_at.elapsed();
+        self.start_time = self.daemon.started_at().elapsed();
         Ok(self)
     }
 
@@ -235,44 +207,38 @@ impl Broker {
         signal: Signal,
         ready: impl FnOnce(&Self) -> Result<()>,
     ) -> Result<Duration> {
-        self.process.stop(signal)?;
-        let start = Instant::now();
+        self.daemon.stop(signal)?;
         self.start_again()?;
         ready(self)?;
-        Ok(start.elapsed())
+        Ok(self.daemon.started_at().elapsed())
     }
 
     /// Starts a broker that has been stopped, on the same data.
     pub fn start_again(&mut self) -> Result<()> {
-        self.process = Process::spawn(&mut self.command)?;
+        self.daemon.start_again()?;
+        self.process = Process::new(self.daemon.pid())?;
         self.wait_until_serving()
     }
 
     fn wait_until_serving(&mut self) -> Result<()> {
         wait_for("the broker to serve", Duration::from_millis(1), || {
-            if self.process.has_exited()? {
-                bail!("{} has exited:\n{}", self.contender.name(), self.last_words());
-            }
-            let listed = self.connect().and_then(|mut connection| connection.lists_a_broker());
-            Ok(matches!(listed, Ok(true)).then_some(()))
+            self.daemon.ensure_running()?;
+            Ok(matches!(self.admin().lists_a_broker(), Ok(true)).then_some(()))
         })
     }
 
-    /// The end of what the broker has printed, to explain a failure.
-    pub fn last_words(&self) -> String {
-        const LINES: usize = 20;
-        let output = fs::read_to_string(self.home.path().join("output")).unwrap_or_default();
-        let lines: Vec<_> = output.lines().collect();
-        lines[lines.len().saturating_sub(LINES)..].join("\n")
+    pub fn admin(&self) -> Admin {
+        Admin(self.address)
     }
 
-    pub fn connect(&self) -> Result<Connection> {
-        Connection::open(self.address)
+    /// For a Ringlog that was set up for metrics.
+    pub fn scraper(&self) -> Result<Scraper> {
+        Scraper::new(&beside(self.address, 1).to_string())
     }
 
-    /// Where a Ringlog that was set up for metrics serves them.
-    pub fn metrics_address(&self) -> SocketAddr {
-        beside(self.address, 1)
+    /// What it has read from the disk itself, as against the page cache.
+    pub fn disk_read_bytes(&self) -> Result<u64> {
+        self.process.disk_read_bytes()?.context("this kernel does not count a process's reads")
     }
 
     /// The one topic of that size that scenarios share, since Kafka is slow to create a large one.
@@ -297,7 +263,7 @@ impl Broker {
     /// Brokers rename a partition's directory before they remove it, but keep its name in front.
     pub(super) fn wait_until_removed(&self, topic: &Topic) -> Result<()> {
         wait_for("a deleted topic's files to go", ADMIN_POLL, || {
-            let mut entries = fs::read_dir(self.home.path().join("data"))?.flatten();
+            let mut entries = fs::read_dir(self.daemon.data_directory())?.flatten();
             let remains =
                 entries.any(|entry| entry.file_name().to_string_lossy().starts_with(&topic.name));
             Ok((!remains).then_some(()))
@@ -306,13 +272,13 @@ impl Broker {
 
     /// The size of the segments of the topics that the race has made.
     pub fn stored_bytes(&self) -> Result<u64> {
-        let entries = fs::read_dir(self.home.path().join("data"))?.flatten();
+        let entries = fs::read_dir(self.daemon.data_directory())?.flatten();
         let ours = entries.filter(|it| it.file_name().to_string_lossy().starts_with(NAME_PREFIX));
         ours.map(|partition| log_bytes(&partition.path())).sum()
     }
 
     pub fn partition_directory(&self, topic: &Topic, partition: i32) -> PathBuf {
-        self.home.path().join(format!("data/{}-{partition}", topic.name))
+        self.daemon.data_directory().join(format!("{}-{partition}", topic.name))
     }
 }
 
@@ -330,22 +296,19 @@ impl Server for Broker {
     }
 
     fn create_topic(&self, partitions: i32, settings: &[(&str, &str)]) -> Result<Topic> {
-        let name = fresh_name();
-        let id = self.connect()?.create_topic(&name, partitions, &[], settings)?;
-        let topic = Topic { name, id, partitions };
+        let topic = self.admin().create_topic(partitions, &[], settings)?;
         self.records_in(&topic)?;
         Ok(topic)
     }
 
     fn records_in(&self, topic: &Topic) -> Result<u64> {
-        let mut connection = self.connect()?;
         wait_for("every partition to have a leader", ADMIN_POLL, || {
-            connection.sum_of_offsets(&topic.name, topic.partitions, LATEST_TIMESTAMP)
+            self.admin().sum_of_offsets(topic, LATEST_TIMESTAMP)
         })
     }
 
     fn delete_topic(&self, topic: &Topic) -> Result<()> {
-        self.connect()?.delete_topic(&topic.name)?;
+        self.admin().delete_topic(topic)?;
         self.wait_until_removed(topic)
     }
 
@@ -355,6 +318,7 @@ impl Server for Broker {
 }
 
 /// A TLS listener beside `listeners`, and the settings for all of them, which suit either broker.
+/// The driver offers one protocol version and one cipher, so neither broker can choose a cheaper one.
 fn secure(
     machine: &Machine,
     address: SocketAddr,
@@ -369,7 +333,15 @@ fn secure(
         "ssl.keystore.type=PEM".to_owned(),
         format!("ssl.keystore.location={}", keystore.display()),
     ];
-    Ok((Endpoint { address, tls: Some(tls::certify(address.ip(), &keystore)?) }, settings))
+    let made = rcgen::generate_simple_self_signed([address.ip().to_string()])?;
+    fs::write(keystore, made.signing_key.serialize_pem() + &made.cert.pem())?;
+    let mut endpoint = Endpoint::plaintext(address);
+    (endpoint.config.set("security.protocol", "SSL")?)
+        .set("ssl.truststore.certificates", &made.cert.pem())?
+        .set("ssl.enabled.protocols", "TLSv1.3")?
+        // What Kafka's Java client and broker agree on when left alone.
+        .set("ssl.cipher.suites", "TLS_AES_256_GCM_SHA384")?;
+    Ok((endpoint, settings))
 }
 
 pub(super) fn beside(address: SocketAddr, ports: u16) -> SocketAddr {
@@ -379,11 +351,5 @@ pub(super) fn beside(address: SocketAddr, ports: u16) -> SocketAddr {
 /// The first of three free loopback ports. The second is for a controller or for metrics, and the
 /// third for TLS.
 pub(super) fn free_address() -> Result<SocketAddr> {
-    // Below the ports that the kernel gives to outgoing connections, of which the driver makes many.
-    const PORTS: std::ops::Range<u16> = 20_000..30_000;
-    const ATTEMPTS: usize = 100;
-    let address = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-    let is_free = |port| TcpListener::bind(address(port)).is_ok();
-    let mut ports = std::iter::repeat_with(|| fastrand::u16(PORTS)).take(ATTEMPTS);
-    ports.find(|&port| (port..port + 3).all(is_free)).map(address).context("no free port")
+    free_ports(3)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::broker::{ADMIN_POLL, Broker, Setup, beside, free_address};
-use super::{Server, Topic, fresh_name};
+use super::{Server, Topic};
 use crate::machine::{Machine, wait_for};
 use crate::options::{Contender, Options};
 
@@ -74,23 +74,21 @@ impl Cluster {
         partitions: i32,
         settings: &[(&str, &str)],
     ) -> Result<Topic> {
-        let mut connection = self.node(leader).connect()?;
+        let admin = self.node(leader).admin();
         wait_for("all nodes to be listed", ADMIN_POLL, || {
-            Ok((connection.metadata()?.brokers.len() == NODE_IDS.len()).then_some(()))
+            Ok((admin.metadata()?.brokers.len() == NODE_IDS.len()).then_some(()))
         })?;
-        let (name, mut replicas) = (fresh_name(), NODE_IDS);
+        let mut replicas = NODE_IDS;
         replicas.rotate_left(leader as usize - 1);
-        let id = connection.create_topic(&name, partitions, &replicas, settings)?;
-        let topic = Topic { name, id, partitions };
+        let topic = admin.create_topic(partitions, &replicas, settings)?;
         self.node(leader).records_in(&topic)?;
         self.wait_until_in_sync()?;
         Ok(topic)
     }
 
     fn wait_until_in_sync(&self) -> Result<()> {
-        let mut connection = self.nodes[0].connect()?;
         wait_for("all replicas to be in sync", ADMIN_POLL, || {
-            let topics = connection.metadata()?.topics;
+            let topics = self.nodes[0].admin().metadata()?.topics;
             let mut partitions = topics.iter().flat_map(|topic| &topic.partitions);
             Ok(partitions.all(|it| it.isr_nodes.len() == it.replica_nodes.len()).then_some(()))
         })
@@ -120,7 +118,7 @@ impl Server for Cluster {
     }
 
     fn delete_topic(&self, topic: &Topic) -> Result<()> {
-        self.nodes[0].connect()?.delete_topic(&topic.name)?;
+        self.nodes[0].admin().delete_topic(topic)?;
         self.nodes.iter().try_for_each(|node| node.wait_until_removed(topic))
     }
 

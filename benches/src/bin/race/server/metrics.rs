@@ -1,40 +1,26 @@
-//! Ringlog's metrics, as the race reads them.
+//! What Ringlog's shards have done, as its metrics count it.
 
 use std::collections::BTreeMap;
-use std::io::{Read, Write};
-use std::net::SocketAddr;
 
-use anyhow::{Result, ensure};
+use ringlog_loadgen_probe::Page;
 
-use crate::machine::PATIENCE;
-use crate::wire;
+const NAMES: [&str; 7] =
+    ["messages", "message_batches", "wakes", "locks", "sleeps", "spin_seconds", "cpu_seconds"];
 
-pub fn scrape(address: SocketAddr) -> Result<String> {
-    let request = format!("GET /metrics HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n");
-    let (mut stream, mut answer) = (wire::connect(address)?, String::new());
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.write_all(request.as_bytes())?;
-    stream.read_to_string(&mut answer)?;
-    ensure!(answer.contains("\n# TYPE "), "a scrape brought no metrics: {answer:.200}");
-    Ok(answer)
-}
-
-/// Each series of the counters `ringlog_shard_NAME_total`, by that name and its labels.
+/// The counters `ringlog_shard_NAME_total`, by that name and their shard.
 #[derive(Default)]
-pub struct ShardCounters(BTreeMap<(String, String), f64>);
+pub struct ShardCounters(BTreeMap<(&'static str, String), f64>);
 
 impl ShardCounters {
-    pub fn scrape(address: SocketAddr) -> Result<Self> {
-        Ok(Self::parse(&scrape(address)?))
-    }
-
-    fn parse(text: &str) -> Self {
-        let series = text.lines().filter_map(|line| {
-            let (name, rest) = line.strip_prefix("ringlog_shard_")?.split_once("_total{")?;
-            let (labels, value) = rest.split_once("} ")?;
-            Some(((name.to_owned(), labels.to_owned()), value.parse().ok()?))
-        });
-        Self(series.collect())
+    pub fn on(page: &Page) -> Self {
+        let mut counters = BTreeMap::new();
+        for name in NAMES {
+            for series in page.series(&format!("ringlog_shard_{name}_total")) {
+                let shard = series.label("shard").unwrap_or_default().to_owned();
+                *counters.entry((name, shard)).or_default() += series.value;
+            }
+        }
+        Self(counters)
     }
 
     pub fn minus(&self, other: &Self) -> Self {
@@ -56,7 +42,7 @@ impl ShardCounters {
     }
 
     fn values(&self, name: &str) -> impl Iterator<Item = f64> {
-        self.0.iter().filter(move |((it, _), _)| it == name).map(|(_, &value)| value)
+        self.0.iter().filter(move |((it, _), _)| *it == name).map(|(_, &value)| value)
     }
 }
 
@@ -65,11 +51,14 @@ mod tests {
     use super::*;
 
     fn cpu_seconds(first: f64, second: f64) -> ShardCounters {
-        ShardCounters::parse(&format!(
-            "# TYPE ringlog_shard_cpu_seconds counter\n\
+        ShardCounters::on(
+            &Page::parse(format!(
+                "# TYPE ringlog_shard_cpu_seconds counter\n\
              ringlog_shard_cpu_seconds_total{{shard=\"0\"}} {first}\n\
              ringlog_shard_cpu_seconds_total{{shard=\"1\"}} {second}\n"
-        ))
+            ))
+            .unwrap(),
+        )
     }
 
     #[test]

@@ -1,16 +1,16 @@
 //! A destination broker with what copies topics into it: MirrorMaker 2 for Kafka, on the same
 //! core, and a link for Ringlog. As a server it is the destination, with the CPU time of both.
 
-use std::fs::{self, File};
+use std::fs;
 use std::net::SocketAddr;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tempfile::TempDir;
+use ringlog_loadgen_launcher::{Daemon, Place};
+use ringlog_loadgen_probe::Process;
 
 use super::broker::{ADMIN_POLL, Broker};
-use super::process::Process;
 use super::{Server, Topic};
 use crate::machine::{Machine, wait_for};
 use crate::options::{Contender, Options, repository};
@@ -59,7 +59,7 @@ pub struct Mirror<'a> {
 }
 
 enum Copier<'a> {
-    MirrorMaker { process: Process, home: TempDir },
+    MirrorMaker { daemon: Box<Daemon>, process: Process },
     Links { options: &'a Options, names: Vec<&'static str> },
 }
 
@@ -81,7 +81,7 @@ impl<'a> Mirror<'a> {
             let name = format!("{}.{}", flow.codec, topic.name);
             let id = wait_for("a topic's copy to be created", ADMIN_POLL * 10, || {
                 copier.check_alive()?;
-                let listed = destination.connect()?.metadata()?.topics;
+                let listed = destination.admin().metadata()?.topics;
                 Ok(listed.iter().find(|it| it.name.as_ref() == Some(&name)).map(|it| it.topic_id))
             })?;
             copies.push((topic.name.clone(), Topic { name, id, partitions: topic.partitions }));
@@ -97,7 +97,7 @@ impl<'a> Mirror<'a> {
     /// Stops copying and deletes the copies, since later scenarios share the destination.
     pub fn finish(self) -> Result<()> {
         match self.copier {
-            Copier::MirrorMaker { process, .. } => drop(process),
+            Copier::MirrorMaker { daemon, .. } => drop(daemon),
             Copier::Links { options, names } => {
                 for name in names {
                     mirror_command(options, self.destination, &["remove", name])?;
@@ -110,10 +110,8 @@ impl<'a> Mirror<'a> {
 
 impl Copier<'_> {
     fn check_alive(&mut self) -> Result<()> {
-        let Self::MirrorMaker { process, home } = self else { return Ok(()) };
-        let output = || fs::read_to_string(home.path().join("output")).unwrap_or_default();
-        ensure!(!process.has_exited()?, "MirrorMaker has exited:\n{}", output());
-        Ok(())
+        let Self::MirrorMaker { daemon, .. } = self else { return Ok(()) };
+        daemon.ensure_running()
     }
 }
 
@@ -139,16 +137,16 @@ fn start_mirror_maker(
         let all = FLOW_SETTINGS.iter().copied().chain(own.iter().map(String::as_str));
         settings.extend(all.map(|setting| format!("{codec}->destination.{setting}")));
     }
-    let home = TempDir::new_in(&machine.scratch)?;
-    let file = home.path().join("mm2.properties");
-    fs::write(&file, settings.join("\n"))?;
-
-    let log = File::create(home.path().join("output"))?;
-    let mut command = Command::new("taskset");
-    command.args(["--cpu-list", &machine.broker_cpu.to_string()]);
-    command.arg(repository().join("interop/kafka")).arg("mirror-maker").arg(file);
-    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-    Ok(Copier::MirrorMaker { process: Process::spawn(&mut command)?, home })
+    let place =
+        Place { parent: &machine.scratch, cpus: &[machine.broker_cpu], open_file_limit: None };
+    let daemon = Daemon::start(place, |home| {
+        let file = home.join("mm2.properties");
+        fs::write(&file, settings.join("\n"))?;
+        let mut command = Command::new(repository().join("interop/kafka"));
+        command.arg("mirror-maker").arg(file);
+        Ok(command)
+    })?;
+    Ok(Copier::MirrorMaker { process: Process::new(daemon.pid())?, daemon: daemon.into() })
 }
 
 fn add_links<'a>(

@@ -1,6 +1,7 @@
 //! What the driver can point a workload at: Kafka, Ringlog or the bare loop, behind one trait, so
 //! that all three get the same requests from the same code.
 
+pub mod admin;
 pub mod bare;
 pub mod broker;
 pub mod cluster;
@@ -8,26 +9,25 @@ pub mod meter;
 pub mod metrics;
 pub mod mirror;
 pub mod perf;
-pub mod process;
 pub mod secured;
+mod topic;
 
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
-use uuid::Uuid;
+use ringlog_loadgen_probe::Process;
 
+use crate::driver::Endpoint;
 use crate::options::Contender;
-use crate::wire::Endpoint;
-use process::Process;
+pub use topic::{Topic, fresh_name};
 
 pub trait Server: Sync {
     fn contender(&self) -> Contender;
     fn address(&self) -> SocketAddr;
     /// Where the measured load goes.
     fn endpoint(&self) -> Endpoint {
-        Endpoint { address: self.address(), tls: None }
+        Endpoint::plaintext(self.address())
     }
     /// User and system time so far.
     fn cpu_time(&self) -> Result<Duration>;
@@ -50,20 +50,4 @@ pub trait Server: Sync {
     fn let_settle(&self) -> Result<()> {
         self.processes().into_iter().try_for_each(Process::let_settle)
     }
-}
-
-#[derive(Clone)]
-pub struct Topic {
-    pub name: String,
-    pub id: Uuid,
-    pub partitions: i32,
-}
-
-const NAME_PREFIX: &str = "race";
-
-/// A name that no other topic or group of this run has. All have the same length, so that
-/// requests do too.
-pub fn fresh_name() -> String {
-    static NEXT: AtomicU32 = AtomicU32::new(0);
-    format!("{NAME_PREFIX}{:05}", NEXT.fetch_add(1, Ordering::Relaxed))
 }

@@ -9,13 +9,13 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
+use ringlog_loadgen_launcher::Child;
+use ringlog_loadgen_probe::Process;
 use tempfile::NamedTempFile;
-
-use super::process::Process;
 
 /// It records only while told to.
 pub struct Perf {
-    process: Process,
+    child: Child,
     control: UnixStream,
 }
 
@@ -29,7 +29,7 @@ impl Perf {
         let mut perf = Command::new("perf");
         perf.args(arguments).args(["--delay=-1", "--control=fd:0,0"]);
         perf.arg(format!("--pid={}", target.pid())).arg("--output").arg(file).stderr(remarks);
-        Ok(Self { process: Process::spawn(perf.stdin(OwnedFd::from(far_end)))?, control })
+        Ok(Self { child: Child::spawn(perf.stdin(OwnedFd::from(far_end)), &[])?, control })
     }
 
     /// Returns once perf has obeyed.
@@ -43,7 +43,7 @@ impl Perf {
 impl Drop for Perf {
     fn drop(&mut self) {
         // An interrupt makes perf finish its file. That fails only if it has exited.
-        let _ = self.process.stop(Signal::SIGINT);
+        let _ = self.child.stop(Signal::SIGINT);
     }
 }
 

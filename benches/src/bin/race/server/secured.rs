@@ -7,8 +7,8 @@ use anyhow::Result;
 
 use super::broker::Broker;
 use super::{Server, Topic};
+use crate::driver::Endpoint;
 use crate::options::Contender;
-use crate::wire::Endpoint;
 
 pub struct Secured<'a>(pub &'a Broker);
 

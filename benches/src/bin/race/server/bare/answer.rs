@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use ringlog_protocol::messages::api_versions::ApiVersionsResponse;
 use ringlog_protocol::messages::fetch::{
     FetchRequest, FetchResponse, FetchableTopicResponse, PartitionData,
 };
@@ -16,8 +17,8 @@ use ringlog_protocol::messages::produce::{
 };
 use ringlog_protocol::{Records, RequestHeader, frame};
 
+use crate::driver::only;
 use crate::server::Topic;
-use crate::wire::only;
 
 /// Where a batch keeps its base offset, checksum and record count. The checksum covers all after it.
 const BASE_OFFSET: Range<usize> = 0..8;
@@ -39,7 +40,13 @@ impl Log {
     }
 }
 
-/// Learnt from a connection's first request, since all that follow are the same.
+/// A client begins by asking for versions. It is told of none, since the race names its own.
+pub fn greet(header: &RequestHeader, outbox: &mut Vec<u8>) {
+    let response = ApiVersionsResponse::default();
+    frame::encode_response(outbox, header.correlation_id, header.api_version, &response);
+}
+
+/// Learnt from a connection's first produce request, since all that follow are the same.
 pub struct ProduceLayout {
     topic: String,
     batches: Vec<(usize, Range<usize>)>,

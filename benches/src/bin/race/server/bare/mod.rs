@@ -13,10 +13,10 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{Pid, gettid};
+use ringlog_loadgen_probe::Process;
 use uuid::Uuid;
 
 use super::broker::Broker;
-use super::process::thread_cpu_time;
 use super::{Server, Topic, fresh_name};
 use crate::machine::{Machine, pin};
 use crate::options::Contender;
@@ -48,7 +48,7 @@ impl Bare {
         // The thread sleeps whenever it has no connections, and ends with the process.
         std::thread::spawn(move || {
             let _ = sender.send(gettid());
-            if let Err(error) = pin(gettid(), cpu).and_then(|()| serve(&listener, &shared)) {
+            if let Err(error) = pin(gettid(), &[cpu]).and_then(|()| serve(&listener, &shared)) {
                 eprintln!("the bare loop has stopped: {error:#}");
             }
         });
@@ -66,7 +66,7 @@ impl Server for Bare {
     }
 
     fn cpu_time(&self) -> Result<Duration> {
-        thread_cpu_time(Pid::this(), self.thread)
+        Process::new(std::process::id())?.thread_cpu_time(self.thread.as_raw() as u32)
     }
 
     fn create_topic(&self, partitions: i32, _: &[(&str, &str)]) -> Result<Topic> {

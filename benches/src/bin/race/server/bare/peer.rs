@@ -12,7 +12,7 @@ use nix::sys::sendfile::sendfile;
 use nix::sys::socket::{MsgFlags, send};
 use ringlog_protocol::{ApiKey, RequestHeader, frame};
 
-use super::answer::{Log, ProduceLayout, Transfer, fetch};
+use super::answer::{Log, ProduceLayout, Transfer, fetch, greet};
 use crate::server::Topic;
 
 /// Holds the largest request, and is small enough to stay in the processor's cache.
@@ -63,12 +63,16 @@ impl Peer {
                 break;
             };
             start += frame::SIZE_BYTES + request.len();
-            if self.layout.is_none() && RequestHeader::decode(request)?.api_key == ApiKey::PRODUCE {
-                self.layout = Some(ProduceLayout::of(request)?);
+            if self.layout.is_none() {
+                let header = RequestHeader::decode(request)?;
+                match header.api_key {
+                    ApiKey::PRODUCE => self.layout = Some(ProduceLayout::of(request)?),
+                    ApiKey::API_VERSIONS => greet(&header, &mut self.outbox),
+                    _ => self.transfer = Some(fetch(request, topics, &mut self.outbox)?),
+                }
             }
-            match &self.layout {
-                Some(layout) => layout.append(request, topics, &mut self.outbox)?,
-                None => self.transfer = Some(fetch(request, topics, &mut self.outbox)?),
+            if let Some(layout) = &self.layout {
+                layout.append(request, topics, &mut self.outbox)?;
             }
         }
         if start > 0 {
