@@ -87,6 +87,6 @@ impl SpaceWatch {
     }
 }
 
-fn is_nearly_full(directory: &DescribeLogDirsResult) -> bool {
+pub fn is_nearly_full(directory: &DescribeLogDirsResult) -> bool {
     (0..MIN_FREE_BYTES.min(directory.total_bytes / 10)).contains(&directory.usable_bytes)
 }

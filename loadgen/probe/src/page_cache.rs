@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader};
+use std::net::{Ipv4Addr, UdpSocket};
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -12,7 +13,9 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::libc;
+use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+use nix::unistd::Pid;
 
 use crate::process::{Process, page_bytes};
 
@@ -81,6 +84,9 @@ impl Evictor {
             if cached_bytes(path)? == 0 {
                 return Ok(true);
             }
+            if attempt > 0 {
+                free_sent_pages()?;
+            }
             std::thread::sleep(FIRST_PAUSE * ((1 << attempt) / 2));
         }
         Ok(false)
@@ -104,6 +110,24 @@ impl Evictor {
             }
         }
     }
+}
+
+/// A page that was sent over loopback is held until the CPU that sent it next handles a packet, so
+/// each CPU is given one.
+fn free_sent_pages() -> Result<()> {
+    let visit_each_cpu = || {
+        let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+        for cpu in 0..CpuSet::count() {
+            let mut only = CpuSet::new();
+            only.set(cpu)?;
+            if sched_setaffinity(Pid::from_raw(0), &only).is_ok() {
+                socket.send_to(&[], socket.local_addr()?)?;
+            }
+        }
+        Ok(())
+    };
+    let visitor = std::thread::Builder::new().spawn(visit_each_cpu)?;
+    visitor.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// A file and its directory. A process in a container knows the rest of the path by another name.

@@ -68,7 +68,9 @@ impl<'a> Comparison<'a> {
         Ok(Self {
             results,
             table: table(baseline_name, &baseline.measurement.figures(), &candidates),
-            conclusions: candidates.iter().flat_map(|it| it.conclusions(baseline_name)).collect(),
+            conclusions: (candidates.iter().flat_map(|it| it.conclusions(baseline_name)))
+                .chain(crate::lookup::compare_growth(results).into_iter().map(|it| (Highlight::Plain, it)))
+                .collect(),
             warnings,
             thresholds,
             differences,

@@ -84,8 +84,11 @@ fn node(Node { id, address, rack, software, round_trip_us }: &Node) -> String {
 /// The settings of the brokers and of the topics that bear on speed and durability.
 pub fn broker_settings(named: &Named) -> Table {
     let of = |document: &Document| {
-        let runs = document.measurement.runs();
-        let of_topics = runs.first().into_iter().flat_map(|run| &run.topic_settings);
+        let of_topics = match &document.measurement {
+            Measurement::Lookup(lookup) => Some(&lookup.topic_settings),
+            other => other.runs().first().map(|run| &run.topic_settings),
+        };
+        let of_topics = of_topics.into_iter().flatten();
         let mut settings: Properties = document.broker.settings.clone();
         settings.extend(of_topics.map(|(name, value)| (format!("topic: {name}"), value.clone())));
         settings

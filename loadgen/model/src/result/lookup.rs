@@ -4,11 +4,18 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Latency;
+use crate::workload::Properties;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Lookup {
     pub started_at_unix_ms: u64,
     pub record_bytes: u64,
+    /// Those that bear on speed, as the broker told them.
+    #[serde(default)]
+    pub topic_settings: Properties,
+    /// Whether the broker's indexes stayed in memory while its logs were cold.
+    #[serde(default)]
+    pub cold_indexes_cached: bool,
     pub points: Vec<LookupPoint>,
     pub warnings: Vec<String>,
 }
