@@ -74,6 +74,7 @@ class Background:
             stdout=self._output,
             env=os.environ | variables,
         )
+        self.pid = self._process.pid
         self._may_exit = False
 
     def __enter__(self) -> Self:

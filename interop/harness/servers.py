@@ -46,6 +46,7 @@ class Server(ExitStack):
             on_failure.enter_context(process).await_listening(self._port)
             wait_until(lambda: self._has_controller(process), "the broker names its controller")
             self.enter_context(on_failure.pop_all())
+        self.pid = process.pid
 
     def kill(self) -> None:
         self.close()
