@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use ringlog_client::unstable::{Connection, ConnectionConfig};
-use ringlog_client::{Admin, AdminConfig};
+use ringlog_client::{Admin, AdminConfig, Position, TopicPartition};
 use ringlog_protocol::messages::metadata::MetadataRequest;
 use ringlog_testkit::Proxy;
 use tempfile::TempDir;
@@ -47,6 +47,15 @@ impl Broker {
         let config = AdminConfig::new(&self.address).unwrap();
         ringlog_runtime::block_on(async { work(Admin::connect(config).await.unwrap()).await })
             .unwrap()
+    }
+
+    /// The sum of a topic's end offsets.
+    pub fn records_in(&self, topic: &str) -> i64 {
+        self.administer(async |admin| {
+            let partitions = admin.describe_topic(topic).await.unwrap().partitions;
+            let all = partitions.iter().map(|it| TopicPartition::new(topic, it.partition));
+            admin.list_offsets(&Vec::from_iter(all), Position::End).await.unwrap().values().sum()
+        })
     }
 
     pub fn topics(&self) -> Vec<String> {

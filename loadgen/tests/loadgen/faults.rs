@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use ringlog_testkit::refusing_address;
+use ringlog_testkit::{Run, in_mount_namespace, refusing_address};
 
 use crate::broker::Broker;
 use crate::generator::{BRIEF, Generator, await_measuring, finish, list, number};
@@ -39,6 +39,11 @@ fn a_pause_of_a_second_shows_from_the_due_time_but_hardly_from_the_send() {
         );
     }
     assert!(list(&result, "timeline").iter().any(|interval| interval["produced"] == 0));
+    let slowest = &list(&result["tail"], "ack")[0];
+    assert!(number(slowest, "stages/broker_us") + number(slowest, "stages/client_us") > 800_000.0);
+    assert!(
+        list(&result["tail"], "ack").iter().any(|it| number(it, "stages/broker_us") > 800_000.0)
+    );
     assert_eq!(result["check"]["verified"], result["sends"]["acknowledged"]);
 }
 
@@ -86,7 +91,10 @@ fn sends_that_time_out_are_counted_and_timed() {
     let limits = "--batch-size 512 --producer-property buffer.memory=4096 --producer-property max.block.ms=200";
     let result = Generator::new().measure(
         "out",
-        &format!("run -b {} {BRIEF} {THROUGH_PROXY} {limits} --duration 3s", broker.address),
+        &format!(
+            "run -b {} {BRIEF} {THROUGH_PROXY} {limits} --duration 3s --max-failed 100%",
+            broker.address
+        ),
     );
     let [acknowledged, timed_out, unsent] = ["acknowledged", "timed_out", "unsent"]
         .map(|name| number(&result, &format!("sends/{name}")));
@@ -133,6 +141,7 @@ fn a_generator_that_was_held_up_says_that_it_was_the_limit() {
     finish(child).exits(0).says("The generator, not the broker, was the limit");
     assert_eq!(generator.result("out")["generator"]["was_the_limit"], true);
     assert!(number(&generator.result("out"), "latency/generator_delay/p90_us") > 500_000.0);
+    assert!(number(&generator.result("out"), "tail/ack/0/stages/generator_us") > 1_500_000.0);
 }
 
 #[test]
@@ -183,4 +192,52 @@ fn a_workload_that_the_broker_cannot_take_ends_early_with_the_reason() {
     run("--topic-config retention.ms=soon").says("retention.ms");
     run("--record-size 64k --topic-config max.message.bytes=2000").says("no record can be sent");
     assert!(broker.topics().is_empty());
+}
+
+#[test]
+fn a_run_fails_when_more_of_its_sends_do_than_is_allowed() {
+    let (broker, generator) = (Broker::start(), Generator::new());
+    let half_too_large =
+        "--record-size 100..4000 --batch-size 0 --topic-config max.message.bytes=2000";
+    let run = format!("run -b {} {BRIEF} {half_too_large} --idempotence false", broker.address);
+    generator.run(&format!("{run} --output out")).exits(1).says("--max-failed allows 1%");
+    assert!(generator.read("out/report.html").contains("of the sends failed"));
+    generator.run(&format!("{run} --max-failed 90%")).exits(0);
+}
+
+#[test]
+fn a_broker_that_takes_too_few_connections_is_named_as_the_cause() {
+    for limit in ["max.connections", "max.connections.per.ip"] {
+        let broker = Broker::with_settings(&[(limit, "12")]);
+        for clients in ["--groups 2 --consumers 10", "--producers 30", "--groups 1 --consumers 7"] {
+            Generator::new()
+                .run(&format!("run -b {} {BRIEF} --duration 1h {clients}", broker.address))
+                .exits(2)
+                .says("takes no more connections")
+                .says(&format!("{limit}=12"));
+        }
+        assert!(broker.topics().iter().all(|name| name.starts_with("__")));
+    }
+}
+
+#[test]
+fn a_long_run_bounds_its_topics_on_any_broker() {
+    let (broker, generator) = (Broker::start(), Generator::new());
+    let retention = |flags: &str| {
+        let run = format!("run -b {} {BRIEF} --consumers 0 {flags}", broker.address);
+        generator.measure("out", &run)["topic_settings"]["retention.bytes"].clone()
+    };
+    assert_eq!(retention("--rate max"), (512 << 20).to_string());
+    assert_eq!(retention("--rate max --topic-config retention.bytes=-1"), "-1");
+    assert_eq!(retention(""), "-1");
+}
+
+#[test]
+fn a_run_stops_before_it_fills_the_brokers_disk() {
+    let load = "--rate 20 --record-size 900k --warmup 0s --duration 3m --consumers 0";
+    let script = format!(r#"mount -t tmpfs -o size=200m small "$TMPDIR" && exec "$0" run {load}"#);
+    let Some(mut command) = in_mount_namespace(&script) else { return };
+    let generator = Generator::new();
+    command.arg(env!("CARGO_BIN_EXE_ringlog-loadgen")).env("TMPDIR", generator.path("tmp"));
+    command.run().says("cut short, as a disk of broker 1 was nearly full");
 }

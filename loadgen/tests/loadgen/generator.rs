@@ -80,7 +80,12 @@ pub fn finish(child: Child) -> Finished {
 }
 
 /// Saves a copy of `result` with other values at some paths.
-pub fn save_changed(generator: &Generator, directory: &str, result: &Value, changes: &[(&str, Value)]) {
+pub fn save_changed(
+    generator: &Generator,
+    directory: &str,
+    result: &Value,
+    changes: &[(&str, Value)],
+) {
     let mut result = result.clone();
     for (path, value) in changes {
         *result.pointer_mut(path).unwrap() = value.clone();

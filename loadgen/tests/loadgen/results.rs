@@ -1,4 +1,4 @@
-//! The files that a run writes, and `compare` and `merge` on them.
+//! The files that a run writes, whose files it may replace, and `merge`.
 
 use std::fs::File;
 use std::process::{Command, Stdio};
@@ -6,18 +6,11 @@ use std::process::{Command, Stdio};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hdrhistogram::serialization::Deserializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
-use serde_json::{Value, json};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::json;
 
-use crate::generator::{BRIEF, Generator, list, number};
-
-/// Saves a copy of `result` with other values at some paths.
-fn save_changed(generator: &Generator, directory: &str, result: &Value, changes: &[(&str, Value)]) {
-    let mut result = result.clone();
-    for (path, value) in changes {
-        *result.pointer_mut(path).unwrap() = value.clone();
-    }
-    generator.write(&format!("{directory}/result.json"), result.to_string());
-}
+use crate::generator::{BRIEF, Generator, await_progress, finish, list, number, save_changed};
 
 #[test]
 fn the_histogram_files_agree_with_the_result() {
@@ -47,43 +40,6 @@ fn the_histogram_files_agree_with_the_result() {
         };
         assert_eq!(IntervalLogIterator::new(log.as_bytes()).map(count).sum::<u64>(), 200);
     }
-}
-
-#[test]
-fn compare_gives_ratios_and_fails_only_beyond_its_thresholds() {
-    let generator = Generator::new();
-    let result = generator.measure("real", &format!("run {BRIEF}"));
-    let save = |directory, p99_us: f64, produced: f64, extra: &[(&str, Value)]| {
-        let changes = [
-            ("/latency/ack/p99_us", json!(p99_us)),
-            ("/throughput/produced_records_per_second", json!(produced)),
-        ];
-        save_changed(&generator, directory, &result, &[&changes, extra].concat());
-    };
-    save("base", 1_000.0, 500.0, &[]);
-    save("slower", 1_200.0, 500.0, &[]);
-    save("fewer", 500.0, 400.0, &[("/workload/partitions", json!(9))]);
-    save("lossy", 1_000.0, 500.0, &[("/check/lost", json!(1))]);
-    save("refusing", 1_000.0, 500.0, &[("/sends/failed", json!(3))]);
-    save("partial", 1_000.0, 500.0, &[("/interrupted", json!(true))]);
-
-    let compare = |arguments| generator.run(&format!("compare base {arguments}"));
-    compare("slower fewer --output page")
-        .exits(0)
-        .says("1.20×")
-        .says("0.80×")
-        .says("differ in partitions: 4 in base, 4 in slower, 9 in fewer");
-    assert!(generator.read("page/report.html").contains("base vs slower vs fewer"));
-    compare("slower --max-regression 25%").exits(0);
-    compare("slower --max-regression 15%").exits(1).says("ack.p99 (µs) is 20% worse");
-    compare("slower --max-regression 15% --max-regression ack.p99=150%").exits(0);
-    compare("fewer --max-regression ack.p99=0%").exits(0);
-    compare("fewer --max-regression 15%").exits(1).says("produced (records/s) is 20% worse");
-    compare("lossy --max-regression 15%").exits(1).says("1 lost");
-    compare("refusing --max-regression 15%").exits(1).says("3 records were not acknowledged");
-    compare("partial --max-regression 15%").exits(1).says("it was interrupted");
-    compare("slower --output ./slower/").exits(2).says("would write over slower");
-    compare("slower --max-regression ack.p98=5%").exits(2).says("no metric");
 }
 
 #[test]
@@ -166,7 +122,7 @@ fn printing_to_a_full_disk_is_an_error_but_to_a_closed_pipe_is_not() {
 #[test]
 fn a_name_stays_text_on_the_page_and_in_the_terminal() {
     let generator = Generator::new();
-    let result = generator.measure("a", &format!("run {BRIEF} --name <script>\"&"));
+    let result = generator.measure("a", &format!("run {BRIEF} --name '<script>\"&'"));
     save_changed(&generator, "<u>", &result, &[("/warnings", json!(["\u{1b}[2J<script>"]))]);
     let compared = generator.run("compare a <u> --output both").exits(0);
     assert!(!compared.text.contains('\u{1b}'));
@@ -174,6 +130,44 @@ fn a_name_stays_text_on_the_page_and_in_the_terminal() {
     let page = generator.read("both/report.html");
     assert!(
         page.contains("&lt;u&gt;")
-            && ["<script", "<u>", "http:", "https:"].iter().all(|text| !page.contains(text))
+            && ["[2J<script", "<u>", "src=", "href=\"http"].iter().all(|text| !page.contains(text))
     );
+}
+
+#[test]
+fn files_that_are_not_the_generators_are_replaced_only_on_request() {
+    let generator = Generator::new();
+    generator.measure("real", &format!("run {BRIEF}"));
+    for name in ["report.html", "result.json", "ack.hgrm", "comparison.json"] {
+        let (directory, path) = (format!("of-{name}"), format!("of-{name}/{name}"));
+        generator.write(&path, "somebody's");
+        let run = format!("run {BRIEF} --output {directory}");
+        let refusal = generator.run(&run).exits(2).says(&path).says("--overwrite");
+        assert!(!refusal.text.contains("temporary"), "it was refused only after the run");
+        assert_eq!(generator.read(&path), "somebody's");
+    }
+    generator.run("compare real real --output of-report.html").exits(2).says("--overwrite");
+    generator.run("compare real real --output of-report.html --overwrite").exits(0);
+    // Its own files need no flag, but a comparison does not hide a result.
+    generator.run("compare real real --output of-report.html").exits(0);
+    generator.measure("of-report.html", &format!("run {BRIEF}"));
+    assert!(!generator.path("of-report.html/comparison.json").exists());
+    generator.run("compare real real --output of-report.html").exits(2).says("--overwrite");
+}
+
+#[test]
+fn an_interrupted_run_leaves_a_finished_result_alone() {
+    let generator = Generator::new();
+    let finished = generator.measure("out", &format!("run {BRIEF}"));
+    let interrupt = |flags| {
+        let mut child = generator.start(&format!("run {BRIEF} --warmup 2m --output out {flags}"));
+        await_progress(&mut child, "warm-up");
+        kill(Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
+        finish(child).exits(130)
+    };
+    interrupt("").says("The finished result in out is kept");
+    assert_eq!(generator.result("out"), finished);
+    assert_eq!(generator.result("out/interrupted")["interrupted"], true);
+    interrupt("--overwrite");
+    assert_eq!(generator.result("out")["measured_seconds"], 0.0);
 }

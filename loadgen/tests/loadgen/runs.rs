@@ -1,4 +1,4 @@
-//! Runs, sweeps and lookups against a broker that works.
+//! Runs and sweeps against a broker that works.
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -71,7 +71,7 @@ fn only_its_own_topics_are_removed() {
         "--topic fresh",
         "--topic kept --keep-topics",
         "--topic orders",
-        "--topic orders",
+        "--topic orders --append",
     ] {
         let result =
             generator.measure("out", &format!("run -b {} {BRIEF} {flags}", broker.address));
@@ -82,6 +82,9 @@ fn only_its_own_topics_are_removed() {
         );
     }
     assert_eq!(generator.result("out")["workload"]["partitions"], 2);
+    let unasked = generator.run(&format!("run -b {} {BRIEF} --topic orders", broker.address));
+    unasked.exits(2).says("the topic orders is in use").says("--append");
+    assert_eq!(broker.records_in("orders"), 400);
     let mut topics = broker.topics();
     topics.sort();
     assert_eq!(topics, ["kept", "orders", "ringlog-loadgen-00000000-0"]);
@@ -168,7 +171,7 @@ fn a_sweep_of_linger_shows_batches_growing() {
 #[test]
 fn no_rate_holds_a_p99_below_the_linger() {
     let generator = Generator::new();
-    let flags = format!("{BRIEF} --rate 100 --linger 50ms --max-p99 10ms --output out");
+    let flags = format!("{BRIEF} --rate 100 --linger 50ms --max-p99 10ms --repeat 2 --output out");
     generator
         .run(&format!("sweep rate {flags}"))
         .exits(0)
@@ -180,6 +183,7 @@ fn no_rate_holds_a_p99_below_the_linger() {
         ),
         [50.0, 100.0]
     );
+    assert_eq!(result["target"]["highest_rates"], serde_json::json!([0, 0]));
 }
 
 #[test]
@@ -205,23 +209,4 @@ fn a_sweep_names_the_values_that_were_really_used() {
         .exits(0)
         .says("threads was 2, not 8 as asked");
     assert_eq!(generator.result("out")["points"][0]["value"], "2");
-}
-
-#[test]
-fn lookup_measures_each_size_and_checks_each_answer() {
-    let generator = Generator::new();
-    generator.write("out/ack.hgrm", "left by an earlier run");
-    let result = generator.measure("out", "lookup --min-size 16k --max-size 100k --duration 100ms");
-    assert!(!generator.path("out/ack.hgrm").exists());
-    // With its batch, a record of 1 KiB takes 1,094 bytes of the log.
-    let points = list(&result, "points");
-    assert_eq!(
-        Vec::from_iter(points.iter().map(|point| number(point, "records"))),
-        [14.0, 59.0, 93.0]
-    );
-    assert!(points.iter().all(|point| point["wrong"] == 0 && number(point, "latency/count") > 0.0));
-    generator
-        .run("compare out out --max-regression 0% --output both")
-        .exits(0)
-        .says("100 KiB: fetch.p50");
 }

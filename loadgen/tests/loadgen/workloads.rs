@@ -1,6 +1,9 @@
 //! Workloads as users write them, in flags and in files.
 
-use crate::generator::Generator;
+use serde_json::json;
+
+use crate::broker::Broker;
+use crate::generator::{BRIEF, Generator};
 
 const OWN: &str = "# Orders at peak\nrate: 5k\nrecord-size: 100..2KiB\nkeys: zipf\nlinger: 5ms\nduration: 2m\nproducer-properties:\n  retries: 3\n";
 
@@ -169,6 +172,16 @@ fn an_impossible_workload_is_refused_before_any_broker_is_started() {
         ("--partitions 0", "partitions: 0 is outside the range"),
         ("run --acks 1 --idempotence", "idempotence needs acks=all"),
         ("run --backlog 1g --rate max", "needs a fixed rate"),
+        ("run --burst 1s/1s", "shorter than its period"),
+        ("run --rate max --arrivals poisson", "arrivals needs a fixed rate"),
+        ("run --ramp-to 5k --count 100", "a ramp lasts for the duration"),
+        ("run --producers 0 --consumers 0", "neither producers nor consumers"),
+        ("run --max ack.p98=1ms", "no metric"),
+        ("run --max-regression 5%", "needs several --target"),
+        ("run --target ../up=temporary", "a name has up to 64 letters"),
+        ("run --target a=temporary --target a=temporary", "two targets are called a"),
+        ("run --broker-pid 1", "--broker-pid is for a broker that"),
+        ("run --worker far", "workers cannot reach a"),
         ("run --churn 1s", "churn needs groups"),
         ("run --topics 1M --producers 1M", "one generator runs at most"),
         ("run --producer-property lingr.ms=1", "lingr.ms"),
@@ -178,6 +191,64 @@ fn an_impossible_workload_is_refused_before_any_broker_is_started() {
         ("lookup --max-size 100", "room for at least one record"),
     ] {
         let finished = Generator::new().run(arguments).exits(2).says(message);
-        assert!(!finished.text.contains("temporary"));
+        assert!(!finished.text.contains("Started a temporary"));
+    }
+}
+
+#[test]
+fn topics_share_their_clients_only_where_there_would_be_too_many() {
+    let generator = Generator::new();
+    let workload = |topics| {
+        let clients = "subscriptionsPerTopic: 1\nconsumerPerSubscription: 4\nproducersPerTopic: 4";
+        dry_run(&generator, &format!("topics: {topics}\npartitionsPerTopic: 1\n{clients}"), "")
+    };
+    assert!(!workload(2_500).contains("topics-per-client"));
+    assert_lines(&workload(1_000_000), &["topics-per-client: 1,600"]);
+}
+
+const DRIVER: &str = "name: Careful
+driverClass: io.openmessaging.benchmark.driver.kafka.KafkaBenchmarkDriver
+producerConfig: |
+  # Its own settings win.
+  request.timeout.ms=7000
+  acks=1
+  linger.ms = 3
+  interceptor.classes=org.example.Audit
+replicationFactor: 1
+topicConfig: |
+  flush.messages=1
+commonConfig: |
+  bootstrap.servers=ADDRESS
+  request.timeout.ms=9000
+  security.protocol=PLAINTEXT
+  ssl.key.password=hunter2
+consumerConfig: |
+  enable.auto.commit=false
+  max.partition.fetch.bytes=2000000
+";
+
+#[test]
+fn an_open_messaging_driver_file_names_the_broker_and_sets_up_its_topics_and_clients() {
+    let (broker, generator) = (Broker::start(), Generator::new());
+    let saved = format!("\u{feff}{}", DRIVER.replace('\n', "\r\n"));
+    generator.write("d.yaml", saved.replace("ADDRESS", &broker.address));
+    let run = format!("run --driver-file d.yaml {BRIEF} --groups 1 --linger 2 --output out");
+    generator.run(&run).exits(0).says("interceptor.classes is not honoured");
+    let result = generator.result("out");
+    assert_eq!(result["broker"]["address"], broker.address);
+    assert_eq!(result["topic_settings"]["flush.messages"], "1");
+    let workload = &result["workload"];
+    assert_eq!((&workload["acks"], &workload["linger_seconds"]), (&json!("1"), &json!(0.002)));
+    assert_eq!(workload["producer_properties"], json!({"request.timeout.ms": "7000"}));
+    assert_eq!(workload["consumer_properties"]["request.timeout.ms"], "9000");
+    assert_eq!(workload["consumer_properties"]["max.partition.fetch.bytes"], "2000000");
+    assert!(!generator.read("out/result.json").contains("hunter2"));
+
+    for (from, to, message) in [
+        (".kafka.Kafka", ".pulsar.Pulsar", "neither Kafka nor Redpanda"),
+        ("acks=1", "acks=most", "line 3: producerConfig"),
+    ] {
+        generator.write("d.yaml", DRIVER.replace(from, to));
+        generator.run("run --dry-run --driver-file d.yaml").exits(2).says("d.yaml").says(message);
     }
 }
