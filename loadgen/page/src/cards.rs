@@ -32,9 +32,9 @@ pub fn table(table: &Table) -> String {
     card("", table, || grid(&table.header, &table.rows))
 }
 
-/// Beside others, if there is room.
+/// Beside another, if there is room.
 pub fn small_table(table: &Table) -> String {
-    card("snug", table, || grid(&table.header, &table.rows))
+    card("half", table, || grid(&table.header, &table.rows))
 }
 
 /// Values that all columns share are listed once, compactly, so that the differences stand out.

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use ringlog_loadgen_model::result::{Measurement, Run};
-use ringlog_loadgen_report::table::{Highlight, Table};
+use ringlog_loadgen_report::table::{Cell, Highlight, Table};
 use ringlog_loadgen_report::{setup, tables, tail};
 
-use crate::cards::{facts, notice, section, small_table};
+use crate::cards::{facts, notice, section, small_table, table};
 use crate::chart::{Chart, figure};
 use crate::key::key;
 use crate::plots::{self, Named};
@@ -43,8 +43,10 @@ pub fn content(named: &setup::Named, notices: String, figures: String) -> Result
     };
     let mut parts = vec![Part { heading: "Figures", charts, after: figures, ..Part::default() }];
     parts.extend(details);
-    let setup = [setup::brokers, setup::broker_settings, setup::workload, setup::machines];
-    let after = setup.map(|table| facts(&table(named), "")).concat();
+    let after = facts(&setup::brokers(named), "")
+        + &facts(&setup::broker_settings(named), "columns")
+        + &facts(&setup::workload(named), "")
+        + &facts(&setup::machines(named), "");
     parts.push(Part { heading: "What was measured", after, ..Part::default() });
 
     let key = key(&Vec::from_iter(parts.iter().flat_map(|part| &part.charts)), &names);
@@ -58,24 +60,30 @@ pub fn content(named: &setup::Named, notices: String, figures: String) -> Result
 
 /// What an acknowledgement promised, and who promised it. No figure means much without that.
 fn durability(named: &setup::Named) -> String {
-    let mut table = setup::durability(named);
-    if !table.rows.is_empty() {
-        table.push("by", named.iter().map(|(_, document)| setup::broker(document)));
+    let promises = setup::durability(named);
+    let mut table = Table::new(&promises.header[0], [""]);
+    for (index, (name, document)) in named.iter().enumerate() {
+        let sentence = match promises.rows.first().filter(|_| setup::promise(document).is_some()) {
+            Some(row) => {
+                let Cell { text, highlight } = &row[index + 1];
+                Cell { text: format!("{} {text}.", row[0].text), highlight: *highlight }
+            }
+            None => "No acknowledgement was timed.".into(),
+        };
+        let result = if named.len() > 1 { format!("{name}: ") } else { String::new() };
+        table.push(result + &setup::broker(document), [sentence]);
     }
     facts(&table, "durability")
 }
 
 fn details(runs: &[Named<Run>], names: &[&str]) -> Result<Vec<Part>> {
-    let of_each = |tables: &[fn(&Run) -> Table]| {
-        let mut cards = String::new();
-        for make in tables {
-            for run in runs {
-                let mut table = make(run.result);
-                table.header[0] = run.name(&table.header[0]);
-                cards += &small_table(&table);
-            }
-        }
-        cards
+    let of_each = |make: fn(&Run) -> Table, card: fn(&Table) -> String| {
+        let of_run = |run: &Named<Run>| {
+            let mut table = make(run.result);
+            table.header[0] = run.name(&table.header[0]);
+            card(&table)
+        };
+        runs.iter().map(of_run).collect::<String>()
     };
     let mut over_time = plots::heat::maps(runs)?;
     over_time.extend(plots::timeline::latency(runs));
@@ -90,12 +98,14 @@ fn details(runs: &[Named<Run>], names: &[&str]) -> Result<Vec<Part>> {
             heading: "Where the tail came from",
             before: notice(Highlight::Plain, notes),
             charts: plots::tail::slow_records(runs),
-            after: of_each(&[tail::by_stage, tail::by_partition, tail::by_time]),
+            after: of_each(tail::by_stage, small_table)
+                + &of_each(tail::by_partition, small_table)
+                + &of_each(tail::by_time, table),
         },
         Part {
             heading: "Stage by stage",
             charts: plots::tail::stages(runs),
-            after: of_each(&[tail::stages]),
+            after: of_each(tail::stages, small_table),
             ..Part::default()
         },
         Part {
@@ -107,7 +117,7 @@ fn details(runs: &[Named<Run>], names: &[&str]) -> Result<Vec<Part>> {
         Part {
             heading: "What became of the records",
             after: facts(&tables::records(&all, names), "")
-                + &of_each(&[|run| tables::rebalances(run, MAX_REBALANCE_ROWS)]),
+                + &of_each(|run| tables::rebalances(run, MAX_REBALANCE_ROWS), small_table),
             ..Part::default()
         },
     ])

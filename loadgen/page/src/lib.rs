@@ -39,11 +39,8 @@ pub fn of_one(document: &Document) -> Result<String> {
             (format!("Sweep of {}", sweep.setting), subtitle, table(&tables::sweep(sweep)))
         }
         Measurement::Lookup(lookup) => {
-            let subtitle = format!(
-                "Random fetches from one growing partition of {} records, on {}",
-                units::exact_size(lookup.record_bytes),
-                setup::broker(document)
-            );
+            let size = units::exact_size(lookup.record_bytes);
+            let subtitle = format!("Random fetches from one growing partition of {size} records");
             ("Offset lookup".to_owned(), subtitle, table(&lookup::table(lookup)))
         }
     };

@@ -93,12 +93,12 @@ fn consumed(run: &Run) -> Option<String> {
 fn latency(run: &Run, side: Side) -> Option<String> {
     let at = |percentile| run.estimate(|round| side.latency(round).percentile_us(percentile));
     let [p50, p999] = [at("p50")?, at("p99.9")?].map(|it| units::microseconds(it.value));
-    let detail = format!("<small>p50 {p50} ·</small> <small>p99.9 {p999}</small>");
+    let detail = format!("<small>p50 {p50}</small> <small>p99.9 {p999}</small>");
     tile(&format!("{} p99", side.title()), at("p99"), units::microseconds, Some(detail))
 }
 
 fn cpu(run: &Run) -> Option<String> {
     let share = run.estimate(|it| Some(it.usage.as_ref()?.cpu_seconds? / it.measured_seconds));
-    let detail = share.map(|it| format!("broker at {} of a core", units::percent(it.value)));
+    let detail = share.map(|it| format!("using {} of a core", units::percent(it.value)));
     tile("Records per CPU-second", run.estimate(Run::records_per_cpu_second), whole, detail)
 }

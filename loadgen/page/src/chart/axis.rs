@@ -113,6 +113,8 @@ impl Axis {
                     Scale::Whole => round_numbers().filter(|step| *step >= 1.0).collect(),
                     _ => round_numbers().collect(),
                 };
+                // A line along the very top would be half cut off.
+                let max = max * 1.01;
                 let fits = |step: &f64| max / step <= (MAX_TICKS - 1) as f64;
                 let index = steps.iter().position(fits).unwrap_or(steps.len() - 1);
                 let high = (max / steps[index]).ceil() * steps[index];
@@ -180,7 +182,7 @@ mod tests {
     #[test]
     fn labels_are_round_in_their_unit_and_reach_the_largest_value() {
         assert_eq!(labels(Axis::count(), &[21e3]), "0, 5k, 10k, 15k, 20k, 25k");
-        assert_eq!(labels(Axis::count(), &[0.0, f64::NAN]), "0, 1");
+        assert_eq!(labels(Axis::count(), &[0.0, f64::NAN]), "0, 1, 2");
         assert_eq!(labels(Axis::bytes(), &[4.5e6]), "0 B, 1 MiB, 2 MiB, 3 MiB, 4 MiB, 5 MiB");
         assert_eq!(labels(Axis::latency(), &[300.0, 1500.0]), "200 µs, 500 µs, 1 ms, 2 ms");
         assert_eq!(labels(Axis::latency(), &[30.0, 2e5]), "100 µs, 1 ms, 10 ms, 100 ms");

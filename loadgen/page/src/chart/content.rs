@@ -154,7 +154,11 @@ impl Chart {
 
 impl Line {
     pub(super) fn classes(&self) -> String {
-        format!("line {} {}", self.colour.class(), self.stroke.class())
+        self.classes_of("line")
+    }
+
+    pub(super) fn classes_of(&self, part: &str) -> String {
+        format!("{part} {} {}", self.colour.class(), self.stroke.class())
     }
 }
 
@@ -182,10 +186,17 @@ pub(super) fn reach(Estimate { value, interval }: Estimate) -> [f64; 2] {
     [low.max(value / MAX_BAND_REACH), high.min(value * MAX_BAND_REACH)]
 }
 
-/// Gives charts one value axis, also when they are zoomed. `name` is theirs alone on the page.
+/// Gives charts one width and one value axis, also when they are zoomed. `name` is theirs alone.
 pub fn share_scale(name: &'static str, mut charts: Vec<Chart>) -> Vec<Chart> {
     let ys: Vec<_> = charts.iter().flat_map(Chart::corners).map(|(_, y)| y).collect();
+    charts.retain(|chart| !chart.is_empty());
+    let width = match (charts.len() % 3, charts.len() % 2) {
+        (0, _) => Width::Third,
+        (_, 0) => Width::Half,
+        _ => Width::Full,
+    };
     for chart in &mut charts {
+        chart.width = width;
         chart.shared_scale = Some((name, ys.clone()));
     }
     charts

@@ -7,13 +7,16 @@ use super::axis::Fitted;
 use super::content::{Cell, Chart, Dot, Line, Marks, reach};
 use super::svg::label_lines;
 
+/// A position, and the lines of its label.
+type Tick = (f64, Vec<String>);
+
 #[derive(Serialize)]
 struct Data {
     marks: &'static str,
     time: bool,
     scale: Option<&'static str>,
     /// For the x and the y axis, the levels of labels.
-    levels: [Vec<Vec<(f64, Vec<String>)>>; 2],
+    levels: [Vec<Vec<Tick>>; 2],
     /// The classes of a sample and a name, for the rows to refer to.
     labels: Vec<(String, String)>,
     /// From left to right.

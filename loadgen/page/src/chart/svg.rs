@@ -38,8 +38,15 @@ pub fn svg(chart: &Chart, axes: &[Fitted; 2]) -> String {
         (span.classes(), format!("M{left} 0H{right}V{depth}H{left}"))
     }));
     let view = format!(r#"viewBox="0 0 {SIDE} {SIDE}" preserveAspectRatio="none""#);
+    let marks = match chart.marks {
+        // Cut off a little outside the plot, so that a dot on its edge stays whole.
+        Marks::Dots(_) => format!(
+            r#"<svg class="edgeless" x="-1%" y="-2%" width="102%" height="104%"><svg class="marks" x="0.98%" y="1.92%" width="98.04%" height="96.16%" {view}>{marks}</svg></svg>"#
+        ),
+        _ => format!(r#"<svg class="marks" {view}>{marks}</svg>"#),
+    };
     format!(
-        r#"<svg role="img" aria-label="{}">{}<svg class="spans" {view}>{spans}</svg><svg class="marks" {view}>{marks}</svg></svg>"#,
+        r#"<svg role="img" aria-label="{}">{}<svg class="spans" {view}>{spans}</svg>{marks}</svg>"#,
         escape(&chart.title),
         x_labels(&axes[0]) + &y_labels(&axes[1]),
     )
@@ -143,7 +150,7 @@ impl Square<'_> {
             };
             let outline: Vec<_> = side(0).chain(side(1).rev()).collect();
             let kind = if stretch.len() == 1 { "whisker" } else { "band" };
-            (format!("{kind} {}", line.colour.class()), format!("M{}", outline.join(" ")))
+            (line.classes_of(kind), format!("M{}", outline.join(" ")))
         }))
     }
 }

@@ -7,7 +7,7 @@ use ringlog_loadgen_model::result::{
 
 use super::clock::Clock;
 use super::results::{Named, Side};
-use crate::chart::{Axis, Chart, Dot, Marks, Width, share_scale};
+use crate::chart::{Axis, Chart, Dot, Marks, share_scale};
 use crate::style::{Colour, Stroke};
 
 /// Ringlog has fewer. This bounds the page for a file that says otherwise.
@@ -75,8 +75,7 @@ pub fn stages(runs: &[Named<Run>]) -> Vec<Chart> {
         _ => Vec::new(),
     };
     let chart = |name: &str| {
-        let chart = clock.chart(runs, &format!("In Ringlog: {name}"), "", Axis::latency());
-        let mut chart = Chart { width: Width::Third, ..chart };
+        let mut chart = clock.chart(runs, &format!("In Ringlog: {name}"), "", Axis::latency());
         for run in runs {
             // Percentiles cannot be added up, so a slot of several samples shows their highest.
             let highest = |of: fn(&StageSample) -> f64| {

@@ -14,9 +14,9 @@ fn rounds_line_up_where_their_warm_ups_end_and_those_are_in_no_scale() {
         readings[0].starts_with("0 s to 1 s; p99 10 ms (7.71 ms to 13 ms); p50"),
         "{readings:?}"
     );
-    assert!(chart.0.contains(r#"class="band producers""#));
+    assert!(chart.0.contains("band producers solid"));
     assert_eq!(chart.top(), "20 ms");
-    assert_eq!(page.figure("Throughput over time").top(), "1k");
+    assert_eq!(page.figure("Throughput over time").top(), "1.2k");
     assert_eq!(page.figure("Ack latency heat map").top(), "50 ms");
     assert!(page.0.contains("<b>10 ms</b><span class=\"interval\">95%: 7.71 ms to 13 ms"));
 }
@@ -104,7 +104,9 @@ fn a_result_in_which_nothing_was_measured_has_no_charts_or_tiles() {
     let lookup = Measurement::Lookup(Lookup::default());
     for page in [Page::of_run(stopped), Page::of(sweep("shards", Vec::new())), Page::of(lookup)] {
         assert_eq!(page.titles(), [""; 0]);
-        assert!(!page.0.contains("class=\"tiles\"") && !page.0.contains("NaN"), "{}", page.0);
+        let (_, body) = page.0.split_once("<body>").unwrap();
+        assert!(body.contains("Durability"));
+        assert!(!body.contains("class=\"tiles\"") && !body.contains("NaN"), "{body}");
     }
 }
 
