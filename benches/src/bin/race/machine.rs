@@ -1,19 +1,20 @@
 //! The machine that the race runs on: which core is whose, and the state of the page cache.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Write};
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{major, minor};
 use nix::time::ClockId;
 use nix::unistd::{Pid, SysconfVar, gettid, syncfs, sysconf};
-use ringlog_loadgen_probe::{Process, proc_bytes, proc_field};
+use ringlog_loadgen_model::result;
+use ringlog_loadgen_probe::page_cache::{self, Evictor};
+use ringlog_loadgen_probe::{Process, proc_bytes};
 
 /// How long anything may take before the race gives up on it. A JVM starts slowly on one core.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -38,6 +39,7 @@ impl Machine {
         let [broker_cpu, .., driver_cpu] = cpus[..] else {
             bail!("the race needs two CPUs, one for the broker and one for the driver");
         };
+        let description = describe();
         pin(gettid(), &[driver_cpu])?;
         let (_, open_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, open_files, open_files)?;
@@ -47,7 +49,6 @@ impl Machine {
             fs::remove_dir_all(&scratch).context("removing the data of an interrupted race")?;
         }
         fs::create_dir_all(&scratch).with_context(|| format!("creating {}", scratch.display()))?;
-        let description = describe(cpus.len())?;
         let [broker_cpus, driver_cpus] = halves(cpus, first_sibling);
         Ok(Self { broker_cpu, driver_cpu, broker_cpus, driver_cpus, scratch, description })
     }
@@ -141,19 +142,15 @@ pub fn is_page_cache_clean() -> Result<bool> {
 pub fn load_into_page_cache(directory: &Path) -> Result<()> {
     for entry in fs::read_dir(directory)? {
         // A broker's temporary file may be gone by now.
-        if let Ok(file) = File::open(entry?.path()) {
-            io::copy(&mut BufReader::with_capacity(1 << 20, file), &mut io::sink())?;
-        }
+        let path = entry?.path();
+        page_cache::load(&path).or_else(|error| if path.exists() { Err(error) } else { Ok(()) })?;
     }
     Ok(())
 }
 
 /// Drops the files of a directory from the page cache, as far as they are written back.
 pub fn evict(directory: &Path) -> Result<()> {
-    for entry in fs::read_dir(directory)? {
-        posix_fadvise(File::open(entry?.path())?, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
-    }
-    Ok(())
+    fs::read_dir(directory)?.try_for_each(|entry| Evictor::evict_unmapped(&entry?.path()))
 }
 
 impl Drop for Machine {
@@ -190,16 +187,14 @@ pub fn wait_for<T>(
     }
 }
 
-fn describe(cpus: usize) -> Result<String> {
-    let sysctl = |name| fs::read_to_string(format!("/proc/sys/{name}"));
-    let model = proc_field("/proc/cpuinfo", "model name");
-    Ok(format!(
-        "{cpus} CPUs ({}), {:.0} GiB of memory, Linux {}, TCP congestion control `{}`",
-        model.as_deref().unwrap_or(std::env::consts::ARCH),
-        proc_bytes("/proc/meminfo", "MemTotal")? as f64 / f64::from(1 << 30),
-        sysctl("kernel/osrelease")?.trim().split('-').next().unwrap_or_default(),
-        sysctl("net/ipv4/tcp_congestion_control")?.trim(),
-    ))
+fn describe() -> String {
+    let result::Machine { cpus, cpu, memory_bytes, kernel, tcp_congestion_control, .. } =
+        result::Machine::this();
+    format!(
+        "{cpus} CPUs ({cpu}), {:.0} GiB of memory, Linux {}, TCP congestion control `{tcp_congestion_control}`",
+        memory_bytes as f64 / f64::from(1 << 30),
+        kernel.split('-').next().unwrap_or_default(),
+    )
 }
 
 #[cfg(test)]
