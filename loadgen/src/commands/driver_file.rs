@@ -101,6 +101,10 @@ impl Driver<'_> {
             // The benchmark replaces these too.
             "group.id" | "key.serializer" | "value.serializer" | "key.deserializer"
             | "value.deserializer" => {}
+            // The client commits at most once a millisecond.
+            "auto.commit.interval.ms" if value == "0" => {
+                return self.apply_property(clients, name, "1");
+            }
             _ if setting.unknown().next().is_some() => return Ok(false),
             _ if is_about_security(name) => self.security.push((name.to_owned(), value.to_owned())),
             _ => {
