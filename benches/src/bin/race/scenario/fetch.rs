@@ -29,7 +29,9 @@ pub fn bulk<'a>(stage: &Stage, server: &'a dyn Server) -> Result<Entrant<'a>> {
 }
 
 pub fn from_disk<'a>(stage: &Stage, broker: &'a Broker) -> Result<Entrant<'a>> {
-    let fetch = ColdFetch::new(broker, stage.options.shrunk(LOG_BYTES))?;
+    /// Eviction can leave a megabyte or so behind, which must be a small part of the log.
+    const LEAST_BYTES: u64 = 32 << 20;
+    let fetch = ColdFetch::new(broker, stage.options.shrunk(LOG_BYTES).max(LEAST_BYTES))?;
     stage.machine.sync()?;
     Ok(Entrant::of(broker, fetch))
 }
