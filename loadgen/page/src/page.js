@@ -133,10 +133,10 @@ class View {
     return this.data.readings.filter(({ x }) => isWithin(x, this.x));
   }
 
-  /** What the y axis must hold. Lines run on to the readings just outside the view. */
+  /** What the y axis must hold. Lines and cells reach in from just outside the view. */
   reaches() {
     const all = this.data.readings;
-    const beyond = this.data.marks === "lines" ? 1 : 0;
+    const beyond = this.data.marks === "dots" ? 0 : 1;
     const first = all.findLastIndex(({ x }) => x <= this.x[0]);
     const last = all.findIndex(({ x }) => x >= this.x[1]);
     const near = all.slice(Math.max(0, first + 1 - beyond), last < 0 ? undefined : last + beyond);
