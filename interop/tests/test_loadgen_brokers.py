@@ -47,14 +47,16 @@ def test_kafka_syncs_if_it_flushes_every_message(kafka, tmp_path):
     assert result["durability"]["synced"] is True
 
 
-def test_lookups_in_kafka_are_measured_cached_and_cold(kafka, tmp_path):
+def test_lookups_in_kafka_are_measured_cached_and_cold(kafka, version, tmp_path):
     result = measure(kafka, tmp_path, f"{LOOKUP} --broker-pid {kafka.pid}")
     assert [point["segments"] for point in result["points"]] == [1, 5]
     for point in result["points"]:
         assert point["cpu_us"] > 0
         assert point["cold"], result["warnings"]
         assert point["cold"]["cpu_us"] > 0
-    assert result["cold_indexes_cached"] == (os.geteuid() != 0)
+    # Kafka 2.2.1 may have a rolled index mapped twice, and the kernel pages out no such page.
+    if version != "2.2":
+        assert result["cold_indexes_cached"] == (os.geteuid() != 0)
 
 
 def test_without_its_process_kafkas_mapped_indexes_are_known_to_stay_cached(kafka, tmp_path):

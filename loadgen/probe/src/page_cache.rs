@@ -56,11 +56,14 @@ fn open(path: &Path) -> Result<File> {
     File::open(path).with_context(|| format!("cannot open {}", path.display()))
 }
 
+/// The addresses of each file, by its [`short_name`].
+type Mappings = HashMap<PathBuf, Vec<Range<usize>>>;
+
 /// Takes files out of the page cache. A page that a process has mapped, as brokers do with their
 /// indexes, goes only if the kernel is asked to page it out of that process.
 pub struct Evictor {
     /// Each with where it last had files mapped.
-    processes: Vec<(Process, HashMap<PathBuf, Vec<Range<usize>>>)>,
+    processes: Vec<(Process, Mappings)>,
 }
 
 impl Evictor {

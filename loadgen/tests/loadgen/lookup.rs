@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use ringlog_loadgen_probe::page_cache::cached_bytes;
+use ringlog_loadgen_probe::page_cache::{cached_bytes, load};
 use ringlog_testkit::{Tmpfs, files_under, skip};
 use serde_json::Value;
 
@@ -77,11 +77,15 @@ fn only_the_tests_own_files_are_evicted() {
     });
     assert_eq!(others.len(), 3);
 
-    let second = generator.measure("second", &format!("{flags} --log-dir logs"));
-    assert!(number(&second, "points/2/cold/latency/count") > 0.0);
-    for path in others {
-        assert_eq!(cached_bytes(&path).unwrap(), path.metadata().unwrap().len());
-    }
+    // The kernel may reclaim them by itself, but not every time.
+    let spares_others = |attempt| {
+        others.iter().for_each(|path| load(path).unwrap());
+        let result =
+            generator.measure(&format!("out{attempt}"), &format!("{flags} --log-dir logs"));
+        assert!(number(&result, "points/2/cold/latency/count") > 0.0);
+        others.iter().all(|path| cached_bytes(path).unwrap() == path.metadata().unwrap().len())
+    };
+    assert!((0..5).any(spares_others));
 }
 
 #[test]

@@ -17,7 +17,8 @@ pub struct Cache {
     /// In the order of the logs.
     files: Vec<LogFiles>,
     evictor: Evictor,
-    prepared_at: Instant,
+    /// Since when no fetch has gone to a file.
+    unread_since: Option<Instant>,
     /// Cleared once an index has stayed in memory.
     pub evicts_indexes: bool,
 }
@@ -46,7 +47,7 @@ impl Cache {
             all.push(files);
         }
         let evictor = Evictor::new(pids)?;
-        let cache = Self { files: all, evictor, prepared_at: Instant::now(), evicts_indexes: true };
+        let cache = Self { files: all, evictor, unread_since: None, evicts_indexes: true };
         cache.for_each_file(page_cache::write_back)?;
         Ok(cache)
     }
@@ -81,10 +82,11 @@ impl Cache {
 
     /// Whether the fetch since [`Cache::evict`] went to the file. A broker may answer from its own
     /// memory just after writing, and it is an error if it goes on doing so.
-    pub fn was_read(&self, log: usize, offset: u64) -> Result<bool> {
+    pub fn was_read(&mut self, log: usize, offset: u64) -> Result<bool> {
         let was_read = self.files[log].segment_of(offset)?.was_read()?;
+        self.unread_since = self.unread_since.or(Some(Instant::now())).filter(|_| !was_read);
         ensure!(
-            was_read || self.prepared_at.elapsed() < WRITE_BEHIND,
+            self.unread_since.is_none_or(|since| since.elapsed() < WRITE_BEHIND),
             "the broker answered without reading its segment through the page cache"
         );
         Ok(was_read)

@@ -277,7 +277,7 @@ impl<'a> Subject<'a> {
         }
         if cold_indexes_cached {
             warn(
-                "In the cold lookups only the log was cold. The broker has its indexes mapped, and evicting those takes its --broker-pid and root.",
+                "In the cold lookups only the log was cold. Indexes that the broker has mapped stayed in memory; evicting those takes root, and the broker's process ID.",
             );
         }
         if interrupt::is_requested() {

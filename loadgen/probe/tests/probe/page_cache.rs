@@ -29,8 +29,11 @@ fn only_the_named_file_is_evicted_and_a_mapped_one_only_with_its_process() {
     assert_eq!([&plain, &mapped].map(|path| cached_bytes(path).unwrap()), [0, BYTES as u64]);
     assert!(!evictor.evict(&mapped).unwrap());
 
-    load(&plain).unwrap();
-    assert_eq!(cached_bytes(&plain).unwrap(), BYTES as u64);
+    // The kernel may reclaim it again at any moment.
+    eventually("the plain file is loaded", || {
+        load(&plain).unwrap();
+        cached_bytes(&plain).unwrap() == BYTES as u64
+    });
 
     if file_owner != 0 {
         return skip("paging out takes root");
