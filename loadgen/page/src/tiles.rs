@@ -32,9 +32,10 @@ pub fn of_runs(runs: &[Named<Run>]) -> String {
 pub fn of_sweeps(sweeps: &[Named<Sweep>]) -> String {
     row(sweeps.iter().map(|sweep| {
         let search = sweep.result.target.as_ref()?;
-        let detail = format!("that held a p99 of {}", units::microseconds(search.p99_us));
+        let name =
+            format!("Highest rate that held a p99 of {}", units::microseconds(search.p99_us));
         let found = search.highest_rate.map(|_| search.estimate());
-        tile(&sweep.name("Highest rate"), found, per_second, Some(detail))
+        tile(&sweep.name(&name), found, per_second, None)
     }))
 }
 

@@ -133,7 +133,8 @@ impl Axis {
                     let ticks = round_numbers().step_by(nth);
                     ticks.filter(|tick| (low..=high).contains(tick)).map(label).collect()
                 };
-                (low, high, [9, 3, 1].map(every).into())
+                // Targets and offered rates are round numbers, and would lie on the edge.
+                (low.min(min / 1.05), high.max(max * 1.05), [9, 3, 1].map(every).into())
             }
             Scale::Labelled(ticks) => {
                 let ends = ticks.first().zip(ticks.last());
