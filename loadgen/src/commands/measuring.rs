@@ -26,7 +26,7 @@ pub struct Measuring {
     #[command(flatten)]
     targets: TargetFlags,
     /// Measure this many rounds, and give each figure an interval; 5 by default with several
-    /// targets or --max-p99, and otherwise 1
+    /// targets, --max-p99 or lookup, and otherwise 1
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=1_000))]
     repeat: Option<u32>,
     #[command(flatten)]

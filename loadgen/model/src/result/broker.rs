@@ -73,7 +73,7 @@ impl Durability {
             (Acks::Leader, ..) => format!("once it is {place} on the leader (acks=1, {replicas})"),
             (Acks::All, 1, _) => format!("once it is {place} on its only replica (acks=all)"),
             (Acks::All, _, least) => format!(
-                "once it is {place} on all in-sync replicas (acks=all, {replicas}{})",
+                "once it is {place} on the in-sync replicas (acks=all, {replicas}{})",
                 least.map(|least| format!(", at least {least} in sync")).unwrap_or_default()
             ),
         }
