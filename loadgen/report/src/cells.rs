@@ -15,12 +15,14 @@ pub fn with_interval(estimate: Estimate, show: impl Fn(f64) -> String) -> String
     }
 }
 
-/// The same in less room, by the larger side of the interval: `120 ±23%`.
+/// The same in less room, by the longer side of the interval: `120 ±23%`, or `120 ×/÷ 2.5` where the
+/// two sides are far from equal.
 pub fn with_margin(estimate: Estimate, show: impl Fn(f64) -> String) -> String {
-    match estimate.interval.filter(|_| estimate.value > 0.0) {
-        Some([_, high]) => {
-            format!("{} ±{}%", show(estimate.value), whole((high / estimate.value - 1.0) * 100.0))
-        }
-        None => show(estimate.value),
+    let value = show(estimate.value);
+    match estimate.interval.filter(|_| estimate.value > 0.0).map(|[_, high]| high / estimate.value)
+    {
+        Some(factor) if factor < 1.5 => format!("{value} ±{}%", whole((factor - 1.0) * 100.0)),
+        Some(factor) => format!("{value} ×/÷ {}", units::figure(factor)),
+        None => value,
     }
 }

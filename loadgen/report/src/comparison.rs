@@ -69,7 +69,11 @@ impl<'a> Comparison<'a> {
             results,
             table: table(baseline_name, &baseline.measurement.figures(), &candidates),
             conclusions: (candidates.iter().flat_map(|it| it.conclusions(baseline_name)))
-                .chain(crate::lookup::compare_growth(results).into_iter().map(|it| (Highlight::Plain, it)))
+                .chain(
+                    crate::lookup::compare_growth(results)
+                        .into_iter()
+                        .map(|it| (Highlight::Plain, it)),
+                )
                 .collect(),
             warnings,
             thresholds,
@@ -221,8 +225,10 @@ impl<'a> Candidate<'a> {
         let hidden =
             open.filter_map(|it| Some((it, it.possible_loss().filter(|loss| *loss > it.allowed)?)));
         if !decisive().any(Judged::has_rounds) {
-            let advice = "One run of each cannot decide any but a glaring difference, since runs vary. Measure with --repeat 5 or more.";
-            conclusions.push((Highlight::Notable, advice.to_owned()));
+            let advice = format!(
+                "One run of each cannot decide between {name} and {baseline} unless the difference is glaring, since runs vary. Measure with --repeat 5 or more."
+            );
+            conclusions.push((Highlight::Notable, advice));
         } else if let Some((judged, loss)) = hidden.max_by(|a, b| a.1.total_cmp(&b.1)) {
             let (label, loss) = (judged.figure.label(), whole_percent(loss));
             let advice = format!(

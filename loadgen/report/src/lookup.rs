@@ -4,7 +4,7 @@ use ringlog_format::units::{self, figure};
 use ringlog_loadgen_model::result::{Document, Fetches, Lookup, LookupPoint, Measurement};
 use ringlog_loadgen_model::statistics::{Estimate, Ratio};
 
-use crate::cells::{whole, with_interval, with_margin};
+use crate::cells::{with_interval, with_margin};
 use crate::table::Table;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -96,17 +96,19 @@ pub fn table(lookup: &Lookup) -> Table {
     for cache in Cache::all_of(lookup) {
         for (index, point) in lookup.points.iter().enumerate() {
             let Some(fetches) = cache.fetches(point) else { continue };
-            let estimated =
-                |cost: Cost| Some(with_margin(Estimate::of(&cost.rounds(fetches)?), figure));
+            let estimated = |of: fn(&Fetches) -> Option<f64>| {
+                let rounds: Option<Vec<_>> = fetches.each_round().iter().map(of).collect();
+                Some(with_margin(Estimate::of(&rounds?), figure))
+            };
             let growth = |cost| Growth::between([&lookup.points[0], point], cache, cost);
             let growth = Cost::BEST_FIRST.into_iter().find_map(growth).filter(|_| index > 0);
             let values = [
                 Some(units::count(point.records)),
                 point.segments.map(units::count),
-                Some(whole(fetches.fetches_per_second)),
-                estimated(Cost::Median),
-                Some(figure(fetches.latency.p99_us)),
-                estimated(Cost::Cpu),
+                estimated(|it| Some(it.fetches_per_second)),
+                estimated(|it| it.latency.percentile_us("p50")),
+                estimated(|it| it.latency.percentile_us("p99")),
+                estimated(|it| it.cpu_us),
                 growth.map(|growth| times(growth.ratio)),
             ];
             let name = format!("{}, {}", units::size(point.log_bytes as f64), cache.name());

@@ -138,7 +138,7 @@ pub fn records(runs: &[&Run], columns: &[&str]) -> Table {
     table
 }
 
-/// The first `max_rows` rebalances.
+/// The first `max_rows` rebalances, timed from the end of the warm-up.
 pub fn rebalances(run: &Run, max_rows: usize) -> Table {
     let mut table = Table::new("Rebalance of", ["at", "cause", "pause"]);
     for rebalance in run.rebalances.iter().take(max_rows) {
@@ -154,7 +154,11 @@ pub fn rebalances(run: &Run, max_rows: usize) -> Table {
         );
         table.push(
             &rebalance.group,
-            [format!("{:.1} s", rebalance.at_seconds), cause.to_owned(), pause],
+            [
+                format!("{:.1} s", rebalance.at_seconds - run.workload.warmup.as_secs_f64()),
+                cause.to_owned(),
+                pause,
+            ],
         );
     }
     if run.rebalances.len() > max_rows {
@@ -344,13 +348,15 @@ pub fn verdict(document: &Document) -> (Highlight, String) {
             "The records were written by others, so none was checked.".to_owned(),
         ),
         (_, 0, _) => (Highlight::Notable, "No record was read, so none was checked.".to_owned()),
-        (_, verified, 0) if total(|run| (run.workload.driver == Driver::PreEncoded).into()) > 0 => (
-            Highlight::Good,
-            format!(
-                "The logs' offsets account for all {} records. Their contents were not checked.",
-                count(verified)
-            ),
-        ),
+        (_, verified, 0) if total(|run| (run.workload.driver == Driver::PreEncoded).into()) > 0 => {
+            (
+                Highlight::Good,
+                format!(
+                    "The logs' offsets account for all {} records. Their contents were not checked.",
+                    count(verified)
+                ),
+            )
+        }
         (_, verified, 0) => {
             (Highlight::Good, format!("Checked all {} records read: {clean}.", count(verified)))
         }

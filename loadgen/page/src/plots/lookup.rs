@@ -12,17 +12,23 @@ use crate::style::{Colour, Stroke};
 
 type State = (&'static str, &'static str, fn(&LookupPoint) -> Option<&Fetches>);
 
-const STATES: [State; 2] = [
-    ("cached", "With the log in the page cache.", |point| Some(&point.cached)),
-    ("cold", "With the log only on the disk.", |point| point.cold.as_ref()),
-];
+fn states(lookups: &[Named<Lookup>]) -> [State; 2] {
+    let (name, caption) = match lookups.iter().any(|lookup| lookup.result.cold_indexes_cached) {
+        true => ("half-cold", "With the log only on the disk, but not every index."),
+        false => ("cold", "With the log only on the disk."),
+    };
+    [
+        ("cached", "With the log in the page cache.", |point| Some(&point.cached)),
+        (name, caption, |point| point.cold.as_ref()),
+    ]
+}
 
 /// The scales start at zero, so that a line looks flat only if it is.
 pub fn charts(lookups: &[Named<Lookup>]) -> Vec<Chart> {
     let chart = |title: String, caption| {
         Chart::new(&title, caption, sizes(lookups), Axis::new(Scale::Linear, units::microseconds))
     };
-    let cpu = STATES.map(|(state, caption, fetches)| {
+    let cpu = states(lookups).map(|(state, caption, fetches)| {
         let mut chart = chart(format!("Broker CPU for each lookup, {state}"), caption);
         for lookup in lookups {
             let points = curve(lookup, fetches, |round| round.cpu_us);
@@ -30,7 +36,7 @@ pub fn charts(lookups: &[Named<Lookup>]) -> Vec<Chart> {
         }
         chart
     });
-    let latency = STATES.map(|(state, caption, fetches)| {
+    let latency = states(lookups).map(|(state, caption, fetches)| {
         let mut chart = chart(format!("Fetch latency, {state}"), caption);
         for lookup in lookups {
             for (stroke, percentile) in Stroke::PERCENTILES.into_iter().take(2) {
