@@ -54,10 +54,10 @@ pub fn is_free_name(name: &str) -> bool {
 impl OutputArgs {
     /// Makes sure that results of these names can be written, before any time is spent on them.
     /// One result goes into the directory itself, and several into one of its own each.
-    pub fn prepare(&self, names: &[&str]) -> Result<()> {
+    pub fn prepare(&self, names: &[String]) -> Result<()> {
         let Some(directory) = &self.output else { return Ok(()) };
         if names.len() > 1 {
-            self.prepare_comparison()?;
+            self.prepare_result(directory)?;
         }
         places(directory, names).try_for_each(|place| self.prepare_result(&place))
     }
@@ -108,34 +108,36 @@ impl OutputArgs {
     /// Writes what [`prepare`](Self::prepare) was told of, with their comparison if they are several.
     pub fn write(
         &self,
+        names: &[String],
         results: &[(String, Document)],
         comparison: Option<&Comparison>,
     ) -> Result<()> {
         let Some(mut directory) = self.output.clone() else { return Ok(()) };
-        let names: Vec<_> = results.iter().map(|(name, _)| name.as_str()).collect();
         let is_finished =
             |place: PathBuf| Document::load(&place).is_ok_and(|it| !it.was_interrupted());
         if results.iter().any(|(_, document)| document.was_interrupted())
             && !self.overwrite
-            && places(&directory, &names).any(is_finished)
+            && places(&directory, names).chain([directory.clone()]).any(is_finished)
         {
             console::eprint_line(&format!(
                 "The finished result in {} is kept.",
                 directory.display()
             ));
             directory.push(INTERRUPTED_NAME);
-            Self { output: Some(directory.clone()), overwrite: false }.prepare(&names)?;
+            Self { output: Some(directory.clone()), overwrite: false }.prepare(names)?;
         }
-        for (place, (_, document)) in places(&directory, &names).zip(results) {
-            write_result(&place, document)?;
-        }
-        match comparison {
-            Some(comparison) => write_comparison(&directory, comparison),
-            None => {
-                announce(&directory);
-                Ok(())
+        if names.len() > 1 {
+            for place in places(&directory, names).chain([directory.clone()]) {
+                remove_result(&place);
             }
         }
+        for (place, (_, document)) in places(&directory, names).zip(results) {
+            write_result(&place, document)?;
+            if comparison.is_none() {
+                announce(&place);
+            }
+        }
+        comparison.map_or(Ok(()), |comparison| write_comparison(&directory, comparison))
     }
 
     pub fn write_comparison(&self, comparison: &Comparison) -> Result<()> {
@@ -158,10 +160,18 @@ impl OutputArgs {
     }
 }
 
-fn places(directory: &Path, names: &[&str]) -> impl Iterator<Item = PathBuf> {
+fn places(directory: &Path, names: &[String]) -> impl Iterator<Item = PathBuf> {
     names
         .iter()
         .map(move |name| if names.len() > 1 { directory.join(name) } else { directory.into() })
+}
+
+/// What is left of an earlier result would pass for part of the new one.
+fn remove_result(directory: &Path) {
+    let names = [result::FILE_NAME, PAGE_NAME, COMPARISON_NAME];
+    for name in names.into_iter().chain(RUN_FILES.map(|(name, _)| name)) {
+        let _ = fs::remove_file(directory.join(name));
+    }
 }
 
 fn write_result(directory: &Path, document: &Document) -> Result<()> {
@@ -179,7 +189,9 @@ fn write_result(directory: &Path, document: &Document) -> Result<()> {
 }
 
 fn write_comparison(directory: &Path, comparison: &Comparison) -> Result<()> {
-    write_file(directory, PAGE_NAME, ringlog_loadgen_page::of_comparison(comparison)?)?;
+    let page = ringlog_loadgen_page::of_comparison(comparison)?;
+    remove_result(directory);
+    write_file(directory, PAGE_NAME, page)?;
     write_file(directory, COMPARISON_NAME, comparison.to_json())?;
     announce(directory);
     Ok(())

@@ -181,7 +181,9 @@ impl<F: Fn() -> bool> Driver<'_, F> {
         let workload = &shared.workload;
         let (origin, _) = shared.origin().expect("the run has begun");
         let ends_with_records = workload.count.is_some() || workload.only_consumes();
-        let space = match space::may_write_much(workload) && !workload.only_consumes() {
+        // A worker does not know how much the others write.
+        let may_write_much = space::may_write_much(workload) || self.uplink.is_some();
+        let space = match may_write_much && !workload.only_consumes() {
             true => SpaceWatch::start(&target.broker, &target.bootstrap.connection()?),
             false => SpaceWatch::default(),
         };

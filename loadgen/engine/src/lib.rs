@@ -7,6 +7,7 @@ pub mod bootstrap;
 mod check;
 mod clock;
 mod consumer;
+pub mod cpus;
 mod driver;
 pub mod encoded;
 pub mod interrupt;
@@ -43,6 +44,7 @@ use ringlog_loadgen_model::result::Run;
 use ringlog_loadgen_model::workload::{Driver, Workload};
 
 use bootstrap::Bootstrap;
+pub use local::promise;
 use records::Payloads;
 pub use run::serve_coordinator;
 use shared::ClientConfigs;
@@ -61,7 +63,7 @@ pub fn validate(workload: &Workload) -> Result<()> {
 
 /// Runs `workload` to its end or to an interruption, and removes what it created on the broker.
 pub async fn run(target: &Target, workload: &Workload) -> Result<Run> {
-    match workload.seeks_rate && workload.rate.is_none() {
+    match workload.seeks_rate {
         true => search::run_sustainably(target, workload).await,
         false => run::run_once(target, workload).await,
     }

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ringlog_loadgen_model::console;
-use ringlog_loadgen_model::result::Run;
-use ringlog_loadgen_model::workload::Workload;
+use ringlog_loadgen_model::result::{Durability, Run};
+use ringlog_loadgen_model::workload::{Properties, Workload};
 use ringlog_loadgen_probe::Monitor;
 use ringlog_runtime::Executor;
 
@@ -29,21 +29,35 @@ pub async fn run(
     outcome
 }
 
+/// What `target` would promise for the records of `workload`, found with one new topic.
+pub async fn promise(target: &Target, workload: &Workload) -> Result<Durability> {
+    let mut topics = Topics::new(target, RunId(fastrand::u32(..)));
+    let mut workload =
+        Workload { topic: None, topics: 1, partitions: 1, groups: 0, ..workload.clone() };
+    let described = create(&mut topics, target, &mut workload).await;
+    topics.discard().await;
+    Ok(described?.0)
+}
+
+async fn create(
+    topics: &mut Topics<'_>,
+    target: &Target,
+    workload: &mut Workload,
+) -> Result<(Durability, Properties)> {
+    topics.create(workload).await?;
+    let (config, acks, replicas) =
+        (target.bootstrap.admin()?, workload.acks, workload.replication_factor);
+    let name = &topics.names[0];
+    Ok(ringlog_loadgen_probe::describe_topic(&config, &target.broker, name, acks, replicas).await)
+}
+
 async fn run_on(
     topics: &mut Topics<'_>,
     target: &Target,
     mut workload: Workload,
     monitor: Option<&Monitor>,
 ) -> Result<(Run, Instant)> {
-    topics.create(&mut workload).await?;
-    let (durability, topic_settings) = ringlog_loadgen_probe::describe_topic(
-        &target.bootstrap.admin()?,
-        &target.broker,
-        &topics.names[0],
-        workload.acks,
-        workload.replication_factor,
-    )
-    .await;
+    let (durability, topic_settings) = create(topics, target, &mut workload).await?;
     let mut sent = Vec::new();
     if workload.only_consumes() && topics.are_own() {
         console::eprint_line("Writing the records that are to be read.");

@@ -10,6 +10,8 @@ use crate::slowest::{Place, Slow, Slowest};
 use ringlog_loadgen_model::result::{Histogram, Latencies, Sends, new_histogram};
 use ringlog_loadgen_model::workload::Workload;
 
+/// A client that is free to write a batch does so within this time.
+const WRITE_TIME_NS: u64 = 1_000_000;
 /// A tick that is later than this was held up.
 const LATE_TICK_NS: u64 = 1_000_000;
 
@@ -105,6 +107,21 @@ pub struct Timing {
     pub own_delay_us: u32,
 }
 
+/// What is known of a batch's way to the broker and back.
+#[derive(Clone, Copy, Default)]
+pub struct Flight {
+    /// When it was first written to a socket.
+    pub written_ns: Option<u64>,
+    /// How long it lay stored before its producer asked for the commit.
+    pub uncommitted_ns: u64,
+}
+
+impl Flight {
+    pub fn written_at(written_ns: Option<u64>) -> Self {
+        Self { written_ns, uncommitted_ns: 0 }
+    }
+}
+
 pub struct Meter {
     pub counts: Counts,
     pub sends: Sends,
@@ -121,6 +138,9 @@ pub struct Meter {
     pub samples: Vec<Sample>,
     /// Flat out a record is sent when it is due, and one histogram serves for both.
     is_paced: bool,
+    /// The longest that a client keeps a record by its own choice. After that, it is waiting for the
+    /// broker: for answers to earlier requests, or for a leader.
+    client_wait_ns: u64,
     now_ns: u64,
     measured_ns: Range<u64>,
     interval_ns: u64,
@@ -142,6 +162,7 @@ impl Meter {
             tick_due_ns: u64::MAX,
             held_up_ns: 0..0,
             samples: Vec::new(),
+            client_wait_ns: workload.linger.as_nanos() as u64 + WRITE_TIME_NS,
             is_paced: workload.rate.is_some(),
             now_ns: 0,
             measured_ns: 0..0,
@@ -198,14 +219,14 @@ impl Meter {
         }
     }
 
-    /// Takes in the records of one batch, oldest first, which was first written to a socket at `written_ns`.
+    /// Takes in the records of one batch, oldest first.
     pub fn acknowledged(
         &mut self,
         place: Place,
         batch: impl Iterator<Item = Timing>,
-        written_ns: Option<u64>,
+        flight: Flight,
     ) {
-        self.acknowledged_alike(place, batch.map(|record| (record, 1)), written_ns);
+        self.acknowledged_alike(place, batch.map(|record| (record, 1)), flight);
     }
 
     /// The same, where each timing stands for so many records, and has the bytes of them all.
@@ -213,16 +234,20 @@ impl Meter {
         &mut self,
         place: Place,
         batch: impl Iterator<Item = (Timing, u64)>,
-        written_ns: Option<u64>,
+        Flight { written_ns, uncommitted_ns }: Flight,
     ) {
         let mut batch = batch.peekable();
         if let Some((oldest, _)) = batch.peek().copied() {
             let parts_ns = written_ns.map(|written_ns| {
-                // An answer that waits for a thread that is held up is no fault of the broker.
-                let unheeded_ns =
-                    self.held_up_ns.end.saturating_sub(self.held_up_ns.start.max(written_ns));
-                let own_ns = u64::from(oldest.own_delay_us) * 1_000;
-                [own_ns + unheeded_ns, self.since(written_ns).saturating_sub(unheeded_ns)]
+                // Whatever waits for a thread that is held up is no fault of the client or the broker.
+                let held_up_ns = |from: u64, to: u64| {
+                    self.held_up_ns.end.min(to).saturating_sub(self.held_up_ns.start.max(from))
+                };
+                let own_ns = u64::from(oldest.own_delay_us) * 1_000
+                    + held_up_ns(oldest.sent_ns, self.now_ns);
+                let unwritten_ns = written_ns
+                    .saturating_sub(oldest.sent_ns + held_up_ns(oldest.sent_ns, written_ns));
+                [own_ns, unwritten_ns.min(self.client_wait_ns) + uncommitted_ns]
             });
             if let Some(slow) = self.time_batch(place, oldest) {
                 self.slowest_acks.offer(Slow { parts_ns, ..slow });

@@ -69,9 +69,11 @@ fn tail(shared: &Shared, reports: &[WorkerReport], round_trip_us: impl Fn(Place)
     let record = |slow: Slow| {
         let latency_us = slow.latency_ns as f64 / 1e3;
         let stages = slow.parts_ns.map(|parts_ns| {
-            let [generator_us, answer_us] = parts_ns.map(|part_ns| part_ns as f64 / 1e3);
+            let [generator_us, client_us] = parts_ns.map(|part_ns| part_ns as f64 / 1e3);
+            let generator_us = generator_us.min(latency_us);
+            let client_us = client_us.min(latency_us - generator_us);
+            let answer_us = latency_us - generator_us - client_us;
             let network_us = round_trip_us(slow.place).min(answer_us);
-            let client_us = (latency_us - generator_us - answer_us).max(0.0);
             Stages { generator_us, client_us, network_us, broker_us: answer_us - network_us }
         });
         let due_seconds = slow.due_ns.saturating_sub(shared.warmup_ns()) as f64 / 1e9;

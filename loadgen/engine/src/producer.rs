@@ -11,7 +11,7 @@ use anyhow::Result;
 use fastrand::Rng;
 use ringlog_client::{BatchReport, Header, Producer, ProducerRecord};
 
-use super::meter::{Meter, Timing};
+use super::meter::{Flight, Meter, Timing};
 use super::pace::Pace;
 use super::shared::{Phase, Shared};
 use super::topics::transactional_id;
@@ -89,7 +89,9 @@ impl ProducerState {
     fn on_report(&self, worker: &Worker, report: &BatchReport<'_>) {
         let shared = &worker.shared;
         let Some(slot) = shared.slot(self.set, report.topic, report.partition) else { return };
-        if shared.workload.is_transactional() && self.transactions.borrow_mut().hold(slot, report) {
+        if shared.workload.is_transactional()
+            && self.transactions.borrow_mut().hold(slot, report, shared.now_ns())
+        {
             return;
         }
         let stream = &mut self.streams.borrow_mut()[slot];
@@ -100,7 +102,11 @@ impl ProducerState {
         match &report.result {
             Ok(_) => {
                 let written_ns = report.sent_at.map(|at| shared.at_ns(at));
-                meter.acknowledged(shared.place(self.set, slot), records, written_ns)
+                meter.acknowledged(
+                    shared.place(self.set, slot),
+                    records,
+                    Flight::written_at(written_ns),
+                )
             }
             Err(error) => {
                 records.for_each(|timing| meter.failed(timing, error.is_timeout(), error))

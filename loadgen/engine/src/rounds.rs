@@ -40,7 +40,7 @@ pub fn announce(target: &Target, round: u32, rounds: u32, what: &str) {
 }
 
 /// Runs `workload` on each target for so many rounds, and pools each one's. A round that fails, or
-/// cannot be run, is the last.
+/// cannot be run, is the last. An interruption can leave out the last targets.
 pub async fn run(targets: &[Target], workload: &Workload, rounds: u32) -> Result<Vec<Run>> {
     let mut all: Vec<Vec<Run>> = vec![Vec::new(); targets.len()];
     let mut stop = None;
@@ -51,10 +51,9 @@ pub async fn run(targets: &[Target], workload: &Workload, rounds: u32) -> Result
             break;
         }
         announce(&targets[target], round, rounds, "");
-        // A sustainable rate is found once.
-        let rate = all[target].first().map_or(workload.rate, |first| first.workload.rate);
-        match crate::run(&targets[target], &Workload { rate, ..workload.clone() }).await {
+        match crate::run(&targets[target], workload).await {
             Ok(run) => all[target].push(run),
+            Err(_) if interrupt::is_requested() => break,
             Err(error) if round == 0 => return Err(targets[target].spec.blame(error)),
             Err(error) => {
                 stop = Some((target, format!("round {} could not be run: {error:#}", round + 1)));
@@ -62,7 +61,8 @@ pub async fn run(targets: &[Target], workload: &Workload, rounds: u32) -> Result
             }
         }
     }
-    anyhow::ensure!(all.iter().all(|done| !done.is_empty()), interrupt::Interrupted);
+    all.retain(|done| !done.is_empty());
+    anyhow::ensure!(!all.is_empty(), interrupt::Interrupted);
     let pool = |(index, done): (usize, Vec<Run>)| {
         let count = done.len();
         let mut run = Run::pool(done)?;

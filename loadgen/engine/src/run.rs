@@ -19,6 +19,7 @@ const ANSWER_TIME: Duration = Duration::from_millis(5);
 pub async fn run_once(target: &Target, workload: &Workload) -> Result<Run> {
     let monitor = (!target.watched.is_empty()).then(|| Monitor::start(&target.watched));
     let monitor = monitor.transpose().context("cannot watch the broker")?;
+    let doubts = target.watched.doubts(&target.broker);
     let (mut run, origin) = match &target.spec.workers {
         Some(shell) => run_on_workers(shell, target, workload).await?,
         None => local::run(target, workload, monitor.as_ref()).await?,
@@ -30,12 +31,7 @@ pub async fn run_once(target: &Target, workload: &Workload) -> Result<Run> {
         let interval = Duration::from_secs_f64(first.seconds);
         let (mut usage, warnings) = monitor.finish(origin, measured, interval);
         usage.count_records(run.measured_records());
-        if usage.processes < target.broker.nodes {
-            run.warnings.push(format!(
-                "Only {} of the cluster's {} nodes were watched, so it used more than is shown.",
-                usage.processes, target.broker.nodes
-            ));
-        }
+        run.warnings.extend(doubts);
         run.warnings.extend(warnings);
         run.usage = Some(usage);
     }
@@ -56,7 +52,10 @@ async fn run_on_workers(
         keeps_topics: target.spec.keeps_topics,
         may_append: target.may_append.get(),
     };
-    let mut crew = Crew::start(shell, workload.shares(workers)?.into_iter().map(job))?;
+    // The bound on disk space is for all of them together.
+    let bounded =
+        Workload { topic_configs: crate::space::topic_configs(workload), ..workload.clone() };
+    let mut crew = Crew::start(shell, bounded.shares(workers)?.into_iter().map(job))?;
     while !crew.advance()? {
         ringlog_runtime::sleep(ANSWER_TIME).await;
     }

@@ -18,7 +18,7 @@ pub struct Slow {
     pub latency_ns: u64,
     pub due_ns: u64,
     pub place: Place,
-    /// The parts of it spent in the generator, and from the socket write to the answer.
+    /// The parts of it spent in the generator, and in the client.
     pub parts_ns: Option<[u64; 2]>,
 }
 

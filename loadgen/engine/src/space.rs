@@ -25,7 +25,7 @@ const PERIOD: Duration = Duration::from_millis(500);
 
 /// Whether the workload can write more than its topics may keep.
 pub fn may_write_much(workload: &Workload) -> bool {
-    let warmup = if workload.awaits_settling() { MAX_WARMUP } else { workload.least_warmup() };
+    let warmup = if workload.awaits_settling() { 2 * MAX_WARMUP } else { workload.least_warmup() };
     let rate = workload.rate.map_or(f64::MAX, |it| it.max(workload.ramp_to.unwrap_or(0)) as f64);
     let measured = workload.count.map_or(rate * workload.duration.as_secs_f64(), |it| it as f64);
     let records = rate * warmup.as_secs_f64() + measured;

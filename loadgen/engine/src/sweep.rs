@@ -6,7 +6,7 @@ use ringlog_loadgen_model::result::{RateSearch, Run, Sweep, SweepPoint};
 use ringlog_loadgen_model::workload::Workload;
 use ringlog_loadgen_model::workload::settings::Setting;
 
-use crate::target::Target;
+use crate::target::{Target, TargetSpec};
 use crate::{interrupt, rounds, search};
 
 pub struct Plan {
@@ -30,16 +30,38 @@ struct Progress {
 
 /// Returns a sweep for each target. What was measured before an error is worth keeping.
 pub async fn run(targets: &mut [Target], plan: &Plan) -> Result<Vec<Sweep>> {
+    if ["shards", "broker-setting"].contains(&plan.setting.name) {
+        for Target { spec, .. } in &*targets {
+            let is_overridden = |variant: &Workload| {
+                let asked = TargetSpec::default().broker_settings(variant);
+                spec.settings.keys().any(|name| asked.contains_key(name))
+            };
+            anyhow::ensure!(
+                spec.address.is_none() && !plan.variants.iter().any(is_overridden),
+                "a sweep of {} cannot change {}",
+                plan.setting.name,
+                spec.name
+            );
+        }
+    }
     let mut all: Vec<_> = targets.iter().map(|_| Progress::default()).collect();
-    let error = match measure(targets, plan, &mut all).await {
-        outcome if all.iter().any(|progress| progress.points.is_empty()) => {
-            return Err(outcome.err().unwrap_or(interrupt::Interrupted.into()));
+    let outcome = measure(targets, plan, &mut all).await;
+    if interrupt::is_requested() {
+        // Only the last targets can be without a point.
+        all.retain(|progress| !progress.points.is_empty());
+    }
+    let error = match outcome {
+        Err(error) if all.is_empty() || all.iter().any(|it| it.points.is_empty()) => {
+            return Err(error);
         }
         outcome => outcome.err().filter(|_| !interrupt::is_requested()),
     };
     let conclude = |(target, progress): (&mut Target, Progress)| {
-        if let Some(value) = target.broker.settings.get_mut(plan.setting.name) {
-            "varied".clone_into(value);
+        let each: Vec<_> = plan.variants.iter().map(|it| target.spec.broker_settings(it)).collect();
+        for name in each.iter().flat_map(|settings| settings.keys()) {
+            if each.iter().any(|settings| settings.get(name) != each[0].get(name)) {
+                target.broker.settings.insert(name.clone(), "varied".to_owned());
+            }
         }
         progress.conclude(plan, error.as_ref().map(|error| format!("{error:#}")))
     };

@@ -15,6 +15,7 @@ use ringlog_loadgen_model::workload::{Properties, Workload};
 use ringlog_loadgen_probe::Watched;
 
 use crate::bootstrap::Bootstrap;
+use crate::cpus;
 use crate::remote::{RemoteShell, Uplink};
 
 /// A broker that has not described its cluster by then is taken to be unreachable.
@@ -61,6 +62,7 @@ impl Target {
     pub async fn connect(spec: TargetSpec, workload: &Workload) -> Result<Self> {
         let mut generator_cpus = ringlog_runtime::allowed_cpus()?;
         generator_cpus.truncate(std::thread::available_parallelism().map_or(1, usize::from));
+        generator_cpus = cpus::halves(generator_cpus).concat();
         let (address, watched, temporary) = match &spec.address {
             Some(address) => (address.clone(), spec.watched.clone(), None),
             None => {
@@ -86,11 +88,12 @@ impl Target {
             .flatten()
             .with_context(unreachable)?;
         let described = ringlog_loadgen_probe::describe(&config, &bootstrap.connection()?).await;
-        let broker = Broker {
+        let mut broker = Broker {
             temporary: temporary.is_some(),
             address: address.clone(),
             ..described.with_context(unreachable)?
         };
+        broker.settings.extend(temporary.iter().flat_map(|(_, given)| given.clone()));
         let may_append = Cell::new(spec.may_append);
         Ok(Self {
             spec,

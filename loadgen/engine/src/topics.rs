@@ -190,15 +190,20 @@ impl<'a> Topics<'a> {
         Ok(bounds)
     }
 
-    /// Whatever cannot be removed is named, and does not cost the run its result.
+    /// Removes them, unless they are to be kept.
     pub async fn remove(self) {
-        let admin = &self.target.admin;
-        if self.target.spec.keeps_topics {
-            if self.are_own() {
-                console::eprint_line(&format!("Kept {}.", list(&self.created)));
+        match self.target.spec.keeps_topics {
+            true if self.are_own() => {
+                console::eprint_line(&format!("Kept {}.", list(&self.created)))
             }
-            return;
+            true => {}
+            false => self.discard().await,
         }
+    }
+
+    /// Whatever cannot be removed is named, and does not cost the run its result.
+    pub async fn discard(self) {
+        let admin = &self.target.admin;
         let mut groups = stream::iter(&self.groups)
             .map(|group| ringlog_runtime::timeout(REMOVE_TIMEOUT, admin.delete_group(group)))
             .buffered(AT_ONCE);

@@ -41,6 +41,14 @@ impl Estimate {
 pub struct Ratio(Mean);
 
 impl Ratio {
+    /// In pairs if the rounds took turns and none is missing, and otherwise as groups.
+    pub fn of(baseline: &[f64], other: &[f64], took_turns: bool) -> Option<Self> {
+        match took_turns && baseline.len() == other.len() {
+            true => Self::of_pairs(baseline, other),
+            false => Self::of_groups(baseline, other),
+        }
+    }
+
     /// From rounds that took turns, so that each pair shares the state of the machine. There is
     /// none unless all values are positive.
     pub fn of_pairs(baseline: &[f64], other: &[f64]) -> Option<Self> {

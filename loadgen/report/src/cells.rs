@@ -22,6 +22,7 @@ pub fn with_margin(estimate: Estimate, show: impl Fn(f64) -> String) -> String {
     match estimate.interval.filter(|_| estimate.value > 0.0).map(|[_, high]| high / estimate.value)
     {
         Some(factor) if factor < 1.5 => format!("{value} ±{}%", whole((factor - 1.0) * 100.0)),
+        Some(1e4..) => format!("{value} ×/÷ over 10,000"),
         Some(factor) => format!("{value} ×/÷ {}", units::figure(factor)),
         None => value,
     }

@@ -1,7 +1,7 @@
 //! Results side by side: their figures as ratios to the first, a verdict on each, and the gate that
 //! thresholds make of that.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use ringlog_format::units;
 use ringlog_loadgen_model::result::{Document, Figure, Measurement};
 use ringlog_loadgen_model::statistics::CONFIDENCE;
@@ -88,13 +88,7 @@ impl<'a> Comparison<'a> {
         if self.thresholds.is_empty() {
             return Ok(true);
         }
-        for Difference { name, sentence } in &self.differences {
-            if let Some(name) = name.filter(|name| !allowed.iter().any(|it| it == name)) {
-                bail!(
-                    "a gate needs like workloads. {sentence} If that is meant, give --allow-difference {name}"
-                );
-            }
-        }
+        likeness::ensure_allowed(&self.differences, allowed)?;
         if self.candidates.iter().any(|candidate| candidate.failure.is_some()) {
             return Ok(false);
         }
@@ -110,11 +104,17 @@ impl<'a> Comparison<'a> {
         let figures = baseline.measurement.figures();
         let is_named =
             |metric: &str| self.thresholds.iter().any(|it| it.metric.as_deref() == Some(metric));
-        for metric in self.thresholds.iter().filter_map(|threshold| threshold.metric.as_ref()) {
-            ensure!(
-                figures.iter().any(|it| it.name == *metric),
-                "{baseline_name} has no metric {metric:?}"
-            );
+        for Regression { metric, .. } in self.thresholds {
+            let is_covered = |it: &Judged| {
+                it.is_decisive && metric.as_ref().is_none_or(|name| *name == it.figure.name)
+            };
+            for Candidate { name, figures, .. } in &self.candidates {
+                ensure!(
+                    figures.iter().any(is_covered),
+                    "{baseline_name} and {name} have no metric {} in common",
+                    metric.as_ref().map_or("to gate".to_owned(), |metric| format!("{metric:?}"))
+                );
+            }
         }
         // A sweep of rates ends where its broker gives up, and a broker need not be watched.
         let ends_early =
@@ -226,7 +226,7 @@ impl<'a> Candidate<'a> {
             open.filter_map(|it| Some((it, it.possible_loss().filter(|loss| *loss > it.allowed)?)));
         if !decisive().any(Judged::has_rounds) {
             let advice = format!(
-                "One run of each cannot decide between {name} and {baseline} unless the difference is glaring, since runs vary. Measure with --repeat 5 or more."
+                "One run of each cannot decide between {name} and {baseline} unless the difference is glaring, since runs vary. Measure with --repeat 10."
             );
             conclusions.push((Highlight::Notable, advice));
         } else if let Some((judged, loss)) = hidden.max_by(|a, b| a.1.total_cmp(&b.1)) {
@@ -297,6 +297,7 @@ fn ratio_text(ratio: f64) -> String {
     match ratio {
         _ if ratio < 0.1 => format!("{ratio:.3}×"),
         _ if ratio < 10.0 => format!("{ratio:.2}×"),
-        _ => format!("{}×", units::figure(ratio)),
+        _ if ratio < 1e4 => format!("{}×", units::figure(ratio)),
+        _ => "over 10,000×".to_owned(),
     }
 }

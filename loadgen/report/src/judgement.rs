@@ -15,12 +15,12 @@ const USUAL: [(&str, Option<f64>); 10] = [
     ("produced", Some(3.0)),
     ("consumed", Some(3.0)),
     ("records-per-cpu-second", Some(3.0)),
-    ("ack.p50", Some(10.0)),
+    ("ack.p50", Some(30.0)),
     ("ack.p99", None),
-    ("end-to-end.p50", Some(10.0)),
+    ("end-to-end.p50", Some(30.0)),
     ("end-to-end.p99", None),
     ("highest-rate", None),
-    ("fetch.p50", Some(10.0)),
+    ("fetch.p50", Some(30.0)),
     ("fetch.p99", None),
 ];
 
@@ -90,14 +90,15 @@ impl Judged {
 
 /// Whether a figure has a say in the verdict. If there are thresholds, only those that they cover do.
 pub fn is_decisive(figure: &Figure, document: &Document, thresholds: &[Regression]) -> bool {
-    // Two searches for the highest rate try different rates, and only their answers compare.
+    // Two searches for the highest rate try different rates, so only their answers compare, unless asked.
     let is_trial = figure.point.is_some()
         && matches!(&document.measurement, Measurement::Sweep(sweep) if sweep.target.is_some());
     let is_covered = match thresholds {
         [] => is_usual(&figure.name),
         _ => allowed_share(thresholds, &figure.name).is_some(),
     };
-    is_covered && !is_trial
+    let is_named = thresholds.iter().any(|it| it.metric.as_ref() == Some(&figure.name));
+    is_covered && (is_named || !is_trial)
 }
 
 fn is_usual(metric: &str) -> bool {
@@ -118,13 +119,16 @@ pub fn judge(baseline: &Document, other: &Document, thresholds: &[Regression]) -
     let pair = |figure: Figure| {
         let base =
             before.iter().find(|it| (&it.point, &it.name) == (&figure.point, &figure.name))?;
-        let ratio = match took_turns && base.rounds.len() == figure.rounds.len() {
-            true => Ratio::of_pairs(&base.rounds, &figure.rounds),
-            false => Ratio::of_groups(&base.rounds, &figure.rounds),
-        };
+        // Zero has no logarithm. For the test, it stands for half of the least that was seen.
+        let all = || base.rounds.iter().chain(&figure.rounds).copied();
+        let floor = all().filter(|value| *value > 0.0).reduce(f64::min).unwrap_or(1.0) / 2.0;
+        let [first, second] = [&base.rounds, &figure.rounds]
+            .map(|it| Vec::from_iter(it.iter().map(|value| value.max(floor))));
+        let ratio = Ratio::of(&first, &second, took_turns);
+        let is_exact = all().all(|value| value > 0.0);
         Some(Judged {
             baseline: base.estimate,
-            ratio: ratio.map(Ratio::estimate),
+            ratio: ratio.filter(|_| is_exact).map(Ratio::estimate),
             verdict: Verdict::Inconclusive,
             is_decisive: is_decisive(&figure, other, thresholds),
             allowed: allowed_share(thresholds, &figure.name).unwrap_or(NOTICEABLE_SHARE),

@@ -1,5 +1,6 @@
 //! The ways in which results were not measured alike.
 
+use anyhow::{Result, bail};
 use ringlog_loadgen_model::result::{Document, Durability};
 use ringlog_loadgen_model::workload::settings::Setting;
 
@@ -14,8 +15,32 @@ pub struct Difference {
     pub sentence: String,
 }
 
+/// Refuses a gate for a difference that `allowed` does not name.
+pub fn ensure_allowed(differences: &[Difference], allowed: &[String]) -> Result<()> {
+    for Difference { name, sentence } in differences {
+        if let Some(name) = name.filter(|name| !allowed.iter().any(|it| it == name)) {
+            bail!(
+                "a gate needs like workloads. {sentence} If that is meant, give --allow-difference {name}"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// All that can differ between brokers that are given the same workload.
+pub fn differences_of_promises(promises: &[Durability]) -> Vec<Difference> {
+    let replicas =
+        differ(&Vec::from_iter(promises.iter().map(|it| it.replicas))).then(|| Difference {
+            name: Some("replication-factor"),
+            sentence: "The clusters give their topics different numbers of replicas.".to_owned(),
+        });
+    replicas.into_iter().chain(durability(promises)).collect()
+}
+
 pub fn differences(named: &Named) -> Vec<Difference> {
-    let mut differences = Vec::from_iter(durability(named));
+    let first = |(_, document): &(_, &Document)| document.measurement.runs().first()?.durability;
+    let mut differences =
+        Vec::from_iter(durability(&Vec::from_iter(named.iter().filter_map(first))));
     for (setting, values) in setup::settings(named).into_iter().filter(|(_, it)| differ(it)) {
         let values =
             named.iter().zip(values).map(|((name, _), value)| format!("{value} in {name}"));
@@ -45,9 +70,7 @@ pub fn differences(named: &Named) -> Vec<Difference> {
 }
 
 /// `acks` and the replicas are part of the workload. This is what the brokers add to them.
-fn durability(named: &Named) -> Option<Difference> {
-    let first = |(_, document): &(_, &Document)| document.measurement.runs().first()?.durability;
-    let promises: Vec<Durability> = named.iter().filter_map(first).collect();
+fn durability(promises: &[Durability]) -> Option<Difference> {
     let synced: Vec<_> = promises.iter().filter_map(|it| it.synced).collect();
     let in_sync: Vec<_> =
         promises.iter().filter_map(|it| Some(it.min_in_sync?.min(it.replicas))).collect();

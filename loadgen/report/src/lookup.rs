@@ -175,8 +175,7 @@ fn contrast(sides: [(&str, &Lookup); 2], cache: Cache, took_turns: bool) -> Opti
             "The growth in the {name} cannot be compared: {other} and {baseline} have logs of other sizes."
         ));
     }
-    let method = if took_turns { Ratio::of_pairs } else { Ratio::of_groups };
-    let ratio = method(&first.factors(), &second.factors())?;
+    let ratio = Ratio::of(&first.factors(), &second.factors(), took_turns)?;
     let verdict = match ratio.estimate().interval {
         None => format!("One round cannot tell {other} from {baseline} by how the {name} grows"),
         Some([low, _]) if low > 1.0 => {

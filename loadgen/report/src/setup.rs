@@ -134,6 +134,16 @@ pub(crate) fn settings(named: &Named) -> Vec<(&'static str, Vec<String>)> {
     if !record_sizes.is_empty() {
         rows.push(("record-size", record_sizes));
     }
+    let p99 = |document: &Document| match &document.measurement {
+        Measurement::Sweep(sweep) => sweep.target.as_ref().map(|it| units::microseconds(it.p99_us)),
+        _ => None,
+    };
+    if documents().any(|document| p99(document).is_some()) {
+        rows.push((
+            "max-p99",
+            documents().map(|it| p99(it).unwrap_or_else(|| "unset".into())).collect(),
+        ));
+    }
     if documents().any(|document| document.machines.len() > 1) {
         rows.push(("generators", documents().map(|it| it.machines.len().to_string()).collect()));
     }

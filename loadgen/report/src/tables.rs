@@ -295,6 +295,12 @@ fn findings(measurement: &Measurement) -> Vec<String> {
         Measurement::Sweep(sweep) => Vec::from_iter(sweep.target.as_ref().map(|target| {
             let p99 = units::microseconds(target.p99_us);
             match target.highest_rate {
+                Some(rate) if sweep.points.iter().all(|it| it.run.workload.rate <= Some(rate)) => {
+                    format!(
+                        "The highest rate that was tried, {} records/s, held a p99 of {p99}.",
+                        count(rate)
+                    )
+                }
                 Some(_) => format!(
                     "The highest rate that held a p99 of {p99} is {} records/s. {}",
                     with_interval(target.estimate(), whole),

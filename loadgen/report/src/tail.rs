@@ -70,8 +70,11 @@ pub fn by_partition(run: &Run) -> Table {
         for ((topic, partition), (count, slowest_us)) in
             partitions(records).into_iter().take(MAX_ROWS)
         {
-            let of_topic =
-                if has_topics { format!("topic {}, ", topic + 1) } else { String::new() };
+            let of_topic = if has_topics {
+                format!("topic {}, ", topic.saturating_add(1))
+            } else {
+                String::new()
+            };
             let share = percent(count as f64 / records.len() as f64);
             table.push(
                 format!("{of_topic}partition {partition}"),
@@ -154,7 +157,7 @@ pub fn stages(run: &Run) -> Table {
     };
     if run.latency.client_delay.count > 0 {
         push("generator", &run.latency.generator_delay);
-        push("client", &run.latency.client_delay);
+        push("client, and behind earlier requests", &run.latency.client_delay);
         push("network and broker", &run.latency.ack_from_write);
     }
     for stage in run.usage.iter().flat_map(|usage| &usage.stages) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ringlog_format::units;
-use ringlog_loadgen_model::result::{Measurement, Unit};
+use ringlog_loadgen_model::result::{Figure, Measurement, SweepPoint, Unit};
 
 use crate::cells::with_interval;
 
@@ -79,7 +79,16 @@ pub struct Limits<'a> {
 impl Limits<'_> {
     /// A sentence for each limit that was missed. With rounds, the estimate is what counts.
     pub fn missed(&self, measurement: &Measurement) -> Vec<String> {
-        let (figures, mut missed) = (measurement.figures(), self.failures(measurement));
+        let (mut figures, mut missed) = (measurement.figures(), self.failures(measurement));
+        if let Measurement::Sweep(sweep) = measurement {
+            // A limit may name any percentile, and not only those that a sweep's tables show.
+            figures.retain(|figure| figure.point.is_none());
+            for SweepPoint { value, run } in &sweep.points {
+                figures.extend(
+                    run.figures().into_iter().map(|it| Figure { point: Some(value.clone()), ..it }),
+                );
+            }
+        }
         for (bounds, side, sign) in [(self.highest, "above", 1.0), (self.lowest, "below", -1.0)] {
             for Bound { metric, value } in bounds {
                 let mut named = figures.iter().filter(|figure| figure.name == *metric).peekable();

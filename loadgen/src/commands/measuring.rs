@@ -20,12 +20,14 @@ use crate::output::OutputArgs;
 
 /// The fewest rounds whose intervals are narrow enough to be of use.
 pub const ENOUGH_ROUNDS: u32 = 5;
+/// With these, a gate seldom misses a slowdown of a fifth.
+const GATE_ROUNDS: u32 = 10;
 
 #[derive(Args)]
 pub struct Measuring {
     #[command(flatten)]
     targets: TargetFlags,
-    /// Measure this many rounds, and give each figure an interval; 5 by default with several
+    /// Measure this many rounds, and give each figure an interval; 10 by default for a gate, 5 with several
     /// targets, --max-p99 or lookup, and otherwise 1
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=1_000))]
     repeat: Option<u32>,
@@ -47,7 +49,11 @@ pub struct Measuring {
 impl Measuring {
     /// How many rounds each of so many targets gets, if a lone one gets `usual` by default.
     pub fn rounds(&self, targets: usize, usual: u32) -> u32 {
-        self.repeat.unwrap_or(if targets > 1 { ENOUGH_ROUNDS } else { usual })
+        self.repeat.unwrap_or(match targets {
+            1 => usual,
+            _ if self.gate.is_set() => GATE_ROUNDS,
+            _ => ENOUGH_ROUNDS,
+        })
     }
 
     /// Finds what is wrong with a workload, as its generators would run it.
@@ -58,7 +64,7 @@ impl Measuring {
         }
     }
 
-    /// `measure` returns one measurement for each target. A temporary broker starts as `workload`
+    /// `measure` returns a measurement for each target that it got to. A temporary broker starts as `workload`
     /// asks, and `usual` is the target if the flags name none.
     pub fn measure(
         &self,
@@ -69,16 +75,25 @@ impl Measuring {
         let specs = self.targets.resolve(usual)?;
         target_flags::ensure_settable(&specs, workload)?;
         ensure!(
-            specs.len() > 1 || self.gate.max_regression.is_empty(),
+            specs.len() > 1 || !self.gate.is_set(),
             "--max-regression needs several --target; for one, there are --max and --min"
         );
-        self.output.prepare(&Vec::from_iter(specs.iter().map(|spec| spec.name.as_str())))?;
+        let names: Vec<_> = specs.iter().map(|spec| spec.name.clone()).collect();
+        self.output.prepare(&names)?;
         prepare_process()?;
         let results = ringlog_runtime::block_on(async {
             let mut targets = Vec::new();
             for spec in specs {
                 let target = Target::connect(spec.clone(), workload).await;
                 targets.push(target.map_err(|error| spec.blame(error))?);
+            }
+            if self.gate.is_set() && workload.topic.is_none() && !workload.only_consumes() {
+                let mut promises = Vec::new();
+                for target in &targets {
+                    let promise = engine::promise(target, workload).await;
+                    promises.push(promise.map_err(|error| target.spec.blame(error))?);
+                }
+                self.gate.vet(&promises)?;
             }
             let measurements = measure(&mut targets).await?;
             let turns = (targets.len() > 1).then(|| format!("{:016x}", fastrand::u64(..)));
@@ -87,7 +102,7 @@ impl Measuring {
             };
             anyhow::Ok(Vec::from_iter(targets.iter().zip(measurements).map(result)))
         })??;
-        self.publish(&results)
+        self.publish(&names, &results)
     }
 
     fn document(
@@ -112,22 +127,22 @@ impl Measuring {
         document
     }
 
-    fn publish(&self, results: &[(String, Document)]) -> Result<Verdict> {
+    fn publish(&self, names: &[String], results: &[(String, Document)]) -> Result<Verdict> {
         let comparison =
             (results.len() > 1).then(|| Comparison::new(results, &self.gate.max_regression));
         let comparison = comparison.transpose()?;
-        let written = self.output.write(results, comparison.as_ref());
+        let verdict = comparison.as_ref().map_or(Ok(Verdict::Passed), |it| self.gate.judge(it));
+        // A gate that refuses gives no verdict at all.
+        let comparison = comparison.filter(|_| verdict.is_ok());
+        let written = self.output.write(names, results, comparison.as_ref());
         match &comparison {
             Some(comparison) => terminal::print_comparison(comparison),
-            None => terminal::print_document(&results[0].1),
+            None => results.iter().for_each(|(_, document)| terminal::print_document(document)),
         }
         written?;
-        match comparison {
-            _ if results.iter().any(|(_, document)| document.failure().is_some()) => {
-                Ok(Verdict::Failed)
-            }
-            Some(comparison) => self.gate.judge(&comparison),
-            None => Ok(Verdict::Passed),
+        match results.iter().any(|(_, document)| document.failure().is_some()) {
+            true => Ok(Verdict::Failed),
+            false => verdict,
         }
     }
 }

@@ -25,8 +25,9 @@ impl Merge {
     pub fn execute(self) -> Result<Verdict> {
         self.output.ensure_apart(&self.results)?;
         let merged = [(String::new(), merge(&results::load(&self.results)?)?)];
-        self.output.prepare(&[""])?;
-        let written = self.output.write(&merged, None);
+        let names = [String::new()];
+        self.output.prepare(&names)?;
+        let written = self.output.write(&names, &merged, None);
         terminal::print_document(&merged[0].1);
         written.map(|()| Verdict::of(merged[0].1.failure().is_none()))
     }

@@ -41,7 +41,7 @@ pub struct TargetFlags {
     /// Write to the topic that --topic names even if it holds records
     #[arg(long)]
     append: bool,
-    /// Make the load on this machine, and on each other that is named, instead of here
+    /// Make the load on these hosts instead of here
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     worker: Vec<String>,
     /// Reaches a worker: it is run with the host, the program and `worker` as further arguments

@@ -182,3 +182,32 @@ fn results_of_the_first_release_still_compare() {
         .exits(0)
         .says("synced or not");
 }
+
+#[test]
+fn searches_are_gated_by_their_answers_even_where_no_rate_held() {
+    let generator = Generator::new();
+    let real =
+        generator.measure("real", &format!("sweep rate 100,200 --max-p99 1m --repeat 1 {BRIEF}"));
+    let save = |name, rates: [u64; 5], changes: &[(&str, Value)]| {
+        save_changed(
+            &generator,
+            name,
+            &real,
+            &[&[("/target/highest_rates", json!(rates))], changes].concat(),
+        );
+    };
+    let usual = [50_000, 51_000, 49_000, 50_500, 50_000];
+    save("base", usual, &[]);
+    save("broken", [0, 0, 0, 0, 78], &[]);
+    save("unlucky", [50_000, 0, 50_000, 51_000, 49_500], &[]);
+    save("lenient", usual, &[("/target/p99_us", json!(1e9))]);
+    save("slow", usual, &[("/points/0/run/latency/ack/p50_us", json!(1e12))]);
+    let gate = |name, threshold| {
+        generator.run(&format!("compare base {name} --max-regression {threshold}"))
+    };
+    gate("broken", "10%").exits(1).says("highest-rate (records/s) is 100% worse");
+    gate("unlucky", "10%").exits(0);
+    gate("lenient", "10%").exits(2).says("differ in max-p99");
+    gate("slow", "10%").exits(0);
+    gate("slow", "ack.p50=10%").exits(1);
+}

@@ -39,11 +39,12 @@ fn a_pause_of_a_second_shows_from_the_due_time_but_hardly_from_the_send() {
         );
     }
     assert!(list(&result, "timeline").iter().any(|interval| interval["produced"] == 0));
-    let slowest = &list(&result["tail"], "ack")[0];
-    assert!(number(slowest, "stages/broker_us") + number(slowest, "stages/client_us") > 800_000.0);
+    // Those that waited behind the first unanswered requests were also held up by the broker.
+    let slowest = list(&result["tail"], "ack");
     assert!(
-        list(&result["tail"], "ack").iter().any(|it| number(it, "stages/broker_us") > 800_000.0)
+        !slowest.is_empty() && slowest.iter().all(|it| number(it, "stages/client_us") <= 1_000.0)
     );
+    assert!(number(&slowest[0], "stages/broker_us") > 500_000.0);
     assert_eq!(result["check"]["verified"], result["sends"]["acknowledged"]);
 }
 

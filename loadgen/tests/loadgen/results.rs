@@ -82,7 +82,14 @@ fn merging_adds_histograms_and_counts() {
         .run("merge first second")
         .exits(0)
         .says("did not all measure at the same time")
-        .says("differ in rate");
+        .says("differ in rate")
+        .says("different clusters");
+    save_changed(&generator, "unsynced", &second, &[("/durability/synced", json!(false))]);
+    generator
+        .run("merge first unsynced")
+        .exits(0)
+        .says("differ in durability")
+        .says("synced or not");
 }
 
 #[test]
@@ -96,12 +103,14 @@ fn a_result_that_cannot_be_used_is_named_with_the_reason() {
         &result,
         &[("/latency/ack/histogram", json!("HISTFAAAAA=="))],
     );
+    save_changed(&generator, "topicless", &result, &[("/workload/topics", json!(0))]);
     generator.write("cut/result.json", &result.to_string()[..500]);
     for subcommand in ["compare", "merge"] {
         let run =
             |other| generator.run(&format!("{subcommand} good {other} --output out")).exits(2);
         run("newer").says("newer/result.json").says("format version 2");
         run("damaged").says("histogram in the result is damaged");
+        run("topicless").says("its workload is damaged");
         run("cut").says("not a result file");
         run("missing").says("missing");
     }

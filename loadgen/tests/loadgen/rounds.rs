@@ -2,8 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
 use crate::broker::Broker;
-use crate::generator::{BRIEF, Generator, list, number};
+use crate::generator::{BRIEF, Generator, await_measuring, finish, list, number};
 
 #[test]
 fn rounds_are_pooled_and_give_every_figure_an_interval() {
@@ -58,7 +61,7 @@ fn one_command_gates_a_slow_broker_against_a_quick_one() {
     let targets = format!("--target quick={} --target slow={}", quick.address, slow.address);
     let load = "--rate 10 --partitions 1 --consumers 0 --idempotence false";
     Generator::new()
-        .run(&format!("run {BRIEF} {load} {targets} --max-regression ack.p50=50%"))
+        .run(&format!("run {BRIEF} {load} {targets} --repeat 5 --max-regression ack.p50=50%"))
         .exits(1)
         .says("slow is worse than quick: ack.p50");
 }
@@ -108,4 +111,38 @@ fn a_sweep_of_shards_starts_a_broker_for_each_count() {
         .run(&format!("sweep shards -b {}", broker.address))
         .exits(2)
         .says("cannot change another");
+}
+
+#[test]
+fn a_gate_refuses_unlike_brokers_before_it_measures_them() {
+    let targets = "--target a=temporary --target b=temporary,log.write.caching=true";
+    let refusal =
+        Generator::new().run(&format!("run {targets} --duration 1h --max-regression 10%"));
+    refusal.exits(2).says("--allow-difference durability");
+}
+
+#[test]
+fn what_a_target_sets_is_recorded_and_does_not_quietly_undo_a_sweep() {
+    let generator = Generator::new();
+    let target = "--target x=temporary,shards=1,log.retention.check.interval.ms=7777";
+    let result = generator.measure("out", &format!("run {BRIEF} {target}"));
+    assert_eq!(result["broker"]["settings"]["log.retention.check.interval.ms"], "7777");
+    generator.run(&format!("sweep shards 1,2 {target}")).exits(2).says("cannot change x");
+
+    // Several targets replace that result whole.
+    generator.run(&format!("run {BRIEF} {target} --target y=temporary --repeat 1 -o out")).exits(0);
+    assert!(
+        !generator.path("out/result.json").exists() && !generator.path("out/ack.hgrm").exists()
+    );
+}
+
+#[test]
+fn an_interruption_in_the_first_turn_keeps_that_turn() {
+    let generator = Generator::new();
+    let targets = "--target a=temporary --target b=temporary";
+    let mut child = generator.start(&format!("run {BRIEF} {targets} --duration 2m --output out"));
+    await_measuring(&mut child);
+    kill(Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
+    finish(child).exits(130);
+    assert!(number(&generator.result("out/a"), "latency/ack/count") > 0.0);
 }

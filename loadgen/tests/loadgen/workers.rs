@@ -6,9 +6,10 @@ use nix::unistd::Pid;
 use crate::broker::Broker;
 use crate::generator::{BRIEF, Generator, await_measuring, finish, list, number};
 
-/// Greets as a login script may, and cannot reach the host `absent`.
+/// Greets as a login script may, cannot reach the host `absent`, and hangs on `frozen`.
 const SHELL: &str = r#"[ "$1" = absent ] && echo "no route to $1" >&2 && exit 255
-echo "Welcome to $1"
+[ "$1" = frozen ] && exec sleep 120
+printf "Welcome to $1"
 shift
 exec "$@"
 "#;
@@ -48,7 +49,25 @@ fn a_worker_that_cannot_be_reached_is_named_and_the_others_clean_up() {
         .exits(2)
         .says("absent: no route to absent")
         .says("the worker on absent: it ended without a result");
+    let run = with_workers(&generator, &broker, "a,frozen");
+    generator.run(&run).exits(2).says("the worker on frozen has been silent");
     assert!(broker.topics().is_empty());
+}
+
+#[test]
+fn the_bound_on_disk_space_is_for_all_workers_together() {
+    let (broker, generator) = (Broker::start(), Generator::new());
+    // Each share alone would be too small to need one.
+    let load = "--rate 20 --record-size 100..900k --duration 3m --consumers 0 --output out";
+    let mut child =
+        generator.start(&format!("{} {load}", with_workers(&generator, &broker, "a,b")));
+    await_measuring(&mut child);
+    kill(Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
+    finish(child).exits(130);
+    assert_eq!(
+        generator.result("out")["topic_settings"]["retention.bytes"],
+        (512 << 20).to_string()
+    );
 }
 
 #[test]

@@ -173,6 +173,8 @@ fn an_impossible_workload_is_refused_before_any_broker_is_started() {
         ("run --acks 1 --idempotence", "idempotence needs acks=all"),
         ("run --backlog 1g --rate max", "needs a fixed rate"),
         ("run --burst 1s/1s", "shorter than its period"),
+        ("run --burst 1s/3s", "a whole number of the burst's periods"),
+        ("run --burst 1s/1m --duration 2m", "give a fixed warmup"),
         ("run --rate max --arrivals poisson", "arrivals needs a fixed rate"),
         ("run --ramp-to 5k --count 100", "a ramp lasts for the duration"),
         ("run --producers 0 --consumers 0", "neither producers nor consumers"),

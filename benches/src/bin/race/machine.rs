@@ -49,7 +49,7 @@ impl Machine {
             fs::remove_dir_all(&scratch).context("removing the data of an interrupted race")?;
         }
         fs::create_dir_all(&scratch).with_context(|| format!("creating {}", scratch.display()))?;
-        let [broker_cpus, driver_cpus] = halves(cpus, first_sibling);
+        let [broker_cpus, driver_cpus] = ringlog_loadgen_engine::cpus::halves(cpus);
         Ok(Self { broker_cpu, driver_cpu, broker_cpus, driver_cpus, scratch, description })
     }
 
@@ -79,23 +79,6 @@ impl Machine {
         let sectors = statistics.split_whitespace().nth(SECTORS_WRITTEN).unwrap_or_default();
         Ok(Some(sectors.parse::<u64>()? * SECTOR_BYTES))
     }
-}
-
-/// Splits the CPUs so that the hardware threads of a core stay together. Each half lists one thread
-/// of every core before any second one.
-fn halves(mut cpus: Vec<usize>, core_of: impl Fn(usize) -> usize) -> [Vec<usize>; 2] {
-    cpus.sort_by_key(|&cpu| core_of(cpu));
-    let second = cpus.split_off(cpus.len() / 2);
-    [cpus, second].map(|mut half| {
-        half.sort_by_key(|&cpu| core_of(cpu) != cpu);
-        half
-    })
-}
-
-fn first_sibling(cpu: usize) -> usize {
-    let path = format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list");
-    let siblings = fs::read_to_string(path).unwrap_or_default();
-    siblings.trim().split([',', '-']).next().and_then(|first| first.parse().ok()).unwrap_or(cpu)
 }
 
 /// Runs `work` on these CPUs, and so every thread that it starts.
@@ -195,15 +178,4 @@ fn describe() -> String {
         memory_bytes as f64 / f64::from(1 << 30),
         kernel.split('-').next().unwrap_or_default(),
     )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn shards_get_whole_cores_before_they_share_one() {
-        assert_eq!(halves((0..8).collect(), |cpu| cpu % 4), [[0, 1, 4, 5], [2, 3, 6, 7]]);
-        assert_eq!(halves((0..8).collect(), |cpu| cpu / 2 * 2), [[0, 2, 1, 3], [4, 6, 5, 7]]);
-    }
 }

@@ -20,7 +20,7 @@ use super::requests::Requests;
 use super::routes::Leaders;
 use super::settings::max_in_flight;
 use crate::check::SentStream;
-use crate::meter::{Meter, Timing};
+use crate::meter::{Flight, Meter, Timing};
 use crate::pace::Pace;
 use crate::producer::Sent;
 use crate::shared::{Phase, Shared};
@@ -176,7 +176,7 @@ impl Script for Producing<'_> {
         if was_full && state.pace.has_schedule() {
             self.free_since_ns = shared.now_ns();
         }
-        let written_ns = written_at.map(|at| shared.at_ns(at));
+        let flight = Flight::written_at(written_at.map(|at| shared.at_ns(at)));
         for (batch, answer) in answers {
             let (slot, records) = (batch.partition as usize, u64::from(batch.records));
             streams[slot].answer_alike(records, answer.error_code.is_ok());
@@ -184,7 +184,7 @@ impl Script for Producing<'_> {
             match answer.error_code {
                 ErrorCode::NONE => {
                     let alike = std::iter::once((timing, records));
-                    meter.acknowledged_alike(shared.place(state.topic, slot), alike, written_ns);
+                    meter.acknowledged_alike(shared.place(state.topic, slot), alike, flight);
                 }
                 code => {
                     self.is_refused = true;

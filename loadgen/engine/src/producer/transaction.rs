@@ -9,6 +9,7 @@ use ringlog_client::{BatchReport, Error};
 
 use super::{ProducerState, ProducerTask, connect};
 use crate::check::{IrregularTransactions, TransactionOutcome};
+use crate::meter::Flight;
 use crate::records::{DELIBERATE_ABORT, Stamp};
 use crate::shared::Phase;
 use crate::worker::MAX_SLEEP;
@@ -33,6 +34,7 @@ struct StoredBatch {
     slot: usize,
     sequences: Vec<u64>,
     sent_at: Option<Instant>,
+    stored_ns: u64,
 }
 
 impl TransactionState {
@@ -48,10 +50,15 @@ impl TransactionState {
     }
 
     /// Says whether the report has been dealt with for now.
-    pub fn hold(&mut self, slot: usize, report: &BatchReport<'_>) -> bool {
+    pub fn hold(&mut self, slot: usize, report: &BatchReport<'_>, now_ns: u64) -> bool {
         if !self.is_deliberate_abort && report.result.is_ok() {
             let sequences = report.tokens.to_vec();
-            self.stored.push(StoredBatch { slot, sequences, sent_at: report.sent_at });
+            self.stored.push(StoredBatch {
+                slot,
+                sequences,
+                sent_at: report.sent_at,
+                stored_ns: now_ns,
+            });
         }
         self.is_deliberate_abort || report.result.is_ok()
     }
@@ -68,16 +75,19 @@ impl ProducerState {
         worker: &Worker,
         outcome: TransactionOutcome,
         failure: Option<&Error>,
+        ending_ns: u64,
     ) {
         let (transactions, streams) =
             (&mut *self.transactions.borrow_mut(), &mut *self.streams.borrow_mut());
         let mut meter = worker.meter_now();
-        for StoredBatch { slot, sequences, sent_at } in transactions.stored.drain(..) {
+        for StoredBatch { slot, sequences, sent_at, stored_ns } in transactions.stored.drain(..) {
             let (stream, place) = (&mut streams[slot], worker.shared.place(self.set, slot));
             let records = sequences.iter().filter_map(|&it| stream.answer(it, failure.is_none()));
             match failure {
                 None => {
-                    meter.acknowledged(place, records, sent_at.map(|at| worker.shared.at_ns(at)))
+                    let written_ns = sent_at.map(|at| worker.shared.at_ns(at));
+                    let uncommitted_ns = ending_ns.saturating_sub(stored_ns);
+                    meter.acknowledged(place, records, Flight { written_ns, uncommitted_ns })
                 }
                 Some(error) => records.for_each(|it| meter.failed(it, error.is_timeout(), error)),
             }
@@ -120,6 +130,7 @@ impl ProducerTask {
         if !self.state.transactions.borrow().is_open {
             return;
         }
+        let ending_ns = self.worker.shared.now_ns();
         let failure =
             self.retry_timeouts(async |task| task.producer.commit_transaction().await).await.err();
         let outcome = match &failure {
@@ -130,7 +141,7 @@ impl ProducerTask {
         if outcome != TransactionOutcome::Committed {
             self.abort_or_start_over().await;
         }
-        self.state.record_transaction(&self.worker, outcome, failure.as_ref());
+        self.state.record_transaction(&self.worker, outcome, failure.as_ref(), ending_ns);
     }
 
     async fn abort_on_purpose(&mut self) {

@@ -19,6 +19,8 @@ use crate::interrupt;
 
 /// An order reaches every worker within this time.
 const NOTICE: Duration = Duration::from_millis(500);
+/// A worker that says nothing for this long, logging in included, is given up.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a worker that was told to stop gets to remove its topics.
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -33,6 +35,7 @@ pub struct RemoteShell {
 struct Member {
     host: String,
     child: Child,
+    heard_at: Instant,
     is_ready: bool,
     is_settled: bool,
     outcome: Option<(Run, Machine)>,
@@ -60,6 +63,7 @@ impl Crew {
             crew.members.push(Member {
                 host,
                 child,
+                heard_at: Instant::now(),
                 is_ready: false,
                 is_settled: false,
                 outcome: None,
@@ -78,6 +82,17 @@ impl Crew {
         while let Ok((index, report)) = self.reports.try_recv() {
             let member = &mut self.members[index];
             member.take(report).with_context(|| format!("the worker on {}", member.host))?;
+        }
+        for member in self.members.iter_mut().filter(|member| member.outcome.is_none()) {
+            if member.heard_at.elapsed() >= SILENCE_TIMEOUT {
+                // It fails only if the shell has gone already.
+                let _ = member.child.kill();
+                bail!(
+                    "the worker on {} has been silent for {} s",
+                    member.host,
+                    SILENCE_TIMEOUT.as_secs()
+                );
+            }
         }
         if interrupt::is_requested() {
             ensure!(self.origin.is_some(), interrupt::Interrupted);
@@ -121,7 +136,9 @@ impl Crew {
 
 impl Member {
     fn take(&mut self, report: Result<Option<Report>>) -> Result<()> {
+        self.heard_at = Instant::now();
         match report? {
+            Some(Report::Alive) => {}
             Some(Report::Ready) => self.is_ready = true,
             Some(Report::Settled) => self.is_settled = true,
             Some(Report::Done(run, machine)) => {

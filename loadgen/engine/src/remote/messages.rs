@@ -1,6 +1,7 @@
 //! What a coordinator and its workers tell each other, one line of JSON at a time.
 
 use std::io::{BufRead, BufReader, Read, Write};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ringlog_format::units::GIB;
@@ -11,6 +12,8 @@ use serde::{Deserialize, Serialize};
 
 /// The longest message is a result, of some megabytes.
 const MAX_LINE_BYTES: u64 = GIB;
+/// A worker reports at least this often.
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// Both sides must be the same release.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -35,6 +38,8 @@ pub enum Order {
 
 #[derive(Serialize, Deserialize)]
 pub enum Report {
+    /// Nothing else is new.
+    Alive,
     /// Its clients are connected.
     Ready,
     /// Its figures have settled.
@@ -43,8 +48,9 @@ pub enum Report {
     Failed(String),
 }
 
+/// It begins on a new line, whatever a login script has left on the one before.
 pub fn send(mut output: impl Write, message: &impl Serialize) -> Result<()> {
-    output.write_all((serde_json::to_string(message)? + "\n").as_bytes())?;
+    output.write_all(format!("\n{}\n", serde_json::to_string(message)?).as_bytes())?;
     Ok(output.flush()?)
 }
 

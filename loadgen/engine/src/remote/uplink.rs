@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result, ensure};
 use ringlog_loadgen_model::result::{Machine, Run};
 
-use super::messages::{self, Job, Order, Report, VERSION};
+use super::messages::{self, HEARTBEAT, Job, Order, Report, VERSION};
 use crate::interrupt;
 
 #[derive(Clone, Default)]
@@ -38,6 +38,12 @@ impl Uplink {
                 }
             }
             interrupt::request();
+        });
+        std::thread::spawn(|| {
+            loop {
+                tell(&Report::Alive);
+                std::thread::sleep(HEARTBEAT);
+            }
         });
         Ok((uplink, job))
     }

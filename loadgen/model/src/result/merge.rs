@@ -39,6 +39,18 @@ pub fn merge(documents: &[(String, Document)]) -> Result<Document> {
         documents.iter().flat_map(|(_, document)| document.machines.clone()).collect();
     let mut run = merge_runs(&runs)?;
     run.warnings.extend(warnings(&runs, run.measured_seconds));
+    if documents.iter().any(|(_, document)| document.broker.cluster_id != merged.broker.cluster_id)
+    {
+        run.warnings.push(
+            "The runs were against different clusters; the result names the first.".to_owned(),
+        );
+    }
+    if runs.iter().any(|(_, other)| other.promise() != run.promise()) {
+        run.warnings.push(
+            "The runs differ in durability, so the result does not say what it was.".to_owned(),
+        );
+        run.durability = None;
+    }
     merged.measurement = Measurement::Run(Box::new(run));
     merged.missed = documents.iter().flat_map(|(_, document)| document.missed.clone()).collect();
     Ok(merged)

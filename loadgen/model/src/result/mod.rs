@@ -127,7 +127,12 @@ impl Document {
             version == VERSION,
             "it has format version {version}, and this generator reads version {VERSION}"
         );
-        Ok(serde_json::from_slice(json)?)
+        let document: Self = serde_json::from_slice(json)?;
+        let runs = document.measurement.runs();
+        let is_sound =
+            |run: &Run| run.rounds.iter().chain([run]).all(|it| it.workload.is_plausible());
+        ensure!(runs.into_iter().all(is_sound), "its workload is damaged");
+        Ok(document)
     }
 }
 

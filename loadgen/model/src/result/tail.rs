@@ -32,11 +32,11 @@ pub struct SlowRecord {
 pub struct Stages {
     /// From its due time until the generator gave it to the client.
     pub generator_us: f64,
-    /// In the client: a full buffer, lingering, and the wait for earlier requests.
+    /// Lingering in the client, and waiting for the rest of its transaction.
     pub client_us: f64,
     /// The idle round trip to its leader.
     pub network_us: f64,
-    /// The rest of the time from the socket write to the acknowledgement.
+    /// The rest: the wait for its own answer, and behind requests that had none yet.
     pub broker_us: f64,
 }
 

@@ -300,9 +300,13 @@ fn burst(text: &str) -> Result<Option<Burst>> {
 }
 
 fn set_warmup(workload: &mut Workload, text: &str) -> Result<()> {
-    workload.settles = text.eq_ignore_ascii_case("auto");
-    workload.warmup =
-        if workload.settles { Workload::default().warmup } else { time(text, Duration::ZERO)? };
+    let settles = text.eq_ignore_ascii_case("auto");
+    workload.warmup = match (settles, workload.settles) {
+        (true, true) => workload.warmup,
+        (true, false) => Workload::default().warmup,
+        (false, _) => time(text, Duration::ZERO)?,
+    };
+    workload.settles = settles;
     Ok(())
 }
 

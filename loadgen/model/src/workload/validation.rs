@@ -5,12 +5,15 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use ringlog_format::units::{self, GIB, MIB};
 
-use super::{Acks, Arrivals, Driver, Keys, MAX_CLIENTS, PayloadSplit, Workload};
+use super::{Acks, Arrivals, Burst, Driver, Keys, MAX_CLIENTS, PayloadSplit, Workload};
 
 /// The checker keeps a few words for each producer, partition and subscription.
 const MAX_CHECKED_STREAMS: u64 = 8_000_000;
 /// The pool of random payloads is held in memory.
 const MAX_POOL_BYTES: u64 = GIB;
+
+/// An automatic warm-up takes at least four periods, and about a minute at most.
+const MAX_SETTLING_PERIOD: Duration = Duration::from_secs(15);
 
 /// The default of `max.request.size`.
 const DEFAULT_REQUEST_BYTES: u64 = MIB;
@@ -57,6 +60,16 @@ impl Workload {
         ]
         .into_iter()
         .filter_map(|(name, is_idle)| is_idle.then_some(name))
+    }
+
+    /// Whether its counts are such as settings can give, which those in a damaged result need not be.
+    pub fn is_plausible(&self) -> bool {
+        const MOST: u32 = 1 << 24;
+        let positive = [self.topics, self.partitions, self.topics_per_client.unwrap_or(1)];
+        let any = [self.producers, self.consumers, self.groups, self.fan_out.unwrap_or(0)];
+        positive.iter().all(|count| (1..=MOST).contains(count))
+            && any.iter().all(|count| *count <= MOST)
+            && u64::from(self.topics).checked_mul(self.clients_per_set()).is_some()
     }
 
     /// Refuses settings that are fine alone but impossible together.
@@ -156,6 +169,18 @@ impl Workload {
             self.count.is_none() || self.backlog == 0,
             "count and backlog each decide when the run ends; give only one"
         );
+        if let Some(Burst { period, .. }) = self.burst {
+            ensure!(
+                self.count.is_some() || self.duration.as_nanos().is_multiple_of(period.as_nanos()),
+                "the duration must be a whole number of the burst's periods of {}",
+                units::duration(period)
+            );
+            ensure!(
+                !self.awaits_settling() || period <= MAX_SETTLING_PERIOD,
+                "with bursts more than {} apart, give a fixed warmup",
+                units::duration(MAX_SETTLING_PERIOD)
+            );
+        }
         if self.only_consumes() {
             ensure!(self.subscriptions() > 0, "there are neither producers nor consumers");
             ensure!(

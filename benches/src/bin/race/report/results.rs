@@ -50,8 +50,7 @@ impl Figure {
     /// How many times as large as `baseline` it is, if both are positive.
     pub fn over(&self, baseline: &Self) -> Option<Estimate> {
         let are_paired = self.in_turns && baseline.in_turns && self.run == baseline.run;
-        let method = if are_paired { Ratio::of_pairs } else { Ratio::of_groups };
-        method(&baseline.rounds, &self.rounds).map(Ratio::estimate)
+        Ratio::of(&baseline.rounds, &self.rounds, are_paired).map(Ratio::estimate)
     }
 }
 
