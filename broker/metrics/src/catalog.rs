@@ -126,8 +126,8 @@ catalog! {
     DIR_SIZE: Gauge "ringlog_log_dir_size_bytes" [dir] "Size of the directory's file system.";
     DIR_AVAILABLE: Gauge "ringlog_log_dir_available_bytes" [dir] "Free space for unprivileged users.";
     DIR_FAILED: Gauge "ringlog_log_dir_failed" [dir] "1 if the directory is missing, unreadable or unwritable.";
-    DISK_WRITTEN: Counter "ringlog_disk_written_bytes_total" []
-        "Bytes that the process has caused to be written to storage, from /proc/self/io.";
+    DISK_WRITTEN: Counter "ringlog_disk_written_bytes_total" [device, boot_id]
+        "Bytes that anything has written to a block device that holds a data directory.";
     FAILED_REPLICAS: Gauge "ringlog_failed_replicas" [] "Replicas whose logs failed to open or flush.";
     DAMAGED_LOGS: Counter "ringlog_damaged_logs_total" [] "Times that a log was found to be corrupt or incomplete.";
     STORAGE_ERRORS: Counter "ringlog_storage_errors_total" [] "Failed appends and flushes.";

@@ -1,12 +1,14 @@
 //! The series that come from the operating system: the process, its data directories and its certificates. Any of these calls may wait
 //! for a disk.
 
+use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::stat::{major, minor};
 use nix::sys::statvfs::statvfs;
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{AccessFlags, access};
@@ -22,9 +24,6 @@ pub(super) fn add_process(page: &mut Page) {
     if let Some(kib) = resident_kib() {
         page.add(metric::PROCESS_MEMORY, [], kib * 1024);
     }
-    if let Some(bytes) = written_bytes() {
-        page.add(metric::DISK_WRITTEN, [], bytes);
-    }
     if let Some(count) = descriptor_count() {
         page.add(metric::PROCESS_DESCRIPTORS, [], count);
     }
@@ -37,27 +36,25 @@ fn resident_kib() -> Option<u64> {
     number_after("VmRSS:", &fs::read_to_string("/proc/self/status").ok()?)
 }
 
-fn written_bytes() -> Option<u64> {
-    static WRITTEN: Mutex<Written> = Mutex::new(Written { last_bytes: 0, total_bytes: 0 });
-    // It is locked first, so that overlapping scrapes take in their readings in order.
-    let mut written = WRITTEN.lock().unwrap_or_else(PoisonError::into_inner);
-    written.update(&fs::read_to_string("/proc/self/io").ok()?)
-}
-
-/// Deleting a file that has yet to reach the disk lowers the kernel's figure, and a counter that falls looks restarted.
-/// So only the rises are added up. Keeping to the highest figure instead would hide the writes that follow a deletion.
-struct Written {
-    last_bytes: u64,
-    total_bytes: u64,
-}
-
-impl Written {
-    fn update(&mut self, io: &str) -> Option<u64> {
-        let cancelled = number_after("cancelled_write_bytes:", io)?;
-        let bytes = number_after("write_bytes:", io)?.saturating_sub(cancelled);
-        self.total_bytes += bytes.saturating_sub(std::mem::replace(&mut self.last_bytes, bytes));
-        Some(self.total_bytes)
+/// The process's own `write_bytes` would be several times too high: it counts a whole folio each time that a byte of it
+/// is dirtied again.
+pub(super) fn add_devices(page: &mut Page, directories: &[PathBuf]) {
+    let Ok(boot_id) = fs::read_to_string("/proc/sys/kernel/random/boot_id") else { return };
+    let devices = directories.iter().filter_map(|path| Some(fs::metadata(path).ok()?.dev()));
+    for device in BTreeSet::from_iter(devices) {
+        let device = format!("{}:{}", major(device), minor(device));
+        if let Some(bytes) = written_bytes(&device) {
+            page.add(metric::DISK_WRITTEN, [&label(device), &label(boot_id.trim())], bytes);
+        }
     }
+}
+
+fn written_bytes(device: &str) -> Option<u64> {
+    const SECTORS_WRITTEN: usize = 6;
+    const SECTOR_BYTES: u64 = 512;
+    let statistics = fs::read_to_string(format!("/sys/dev/block/{device}/stat")).ok()?;
+    let sectors: u64 = statistics.split_whitespace().nth(SECTORS_WRITTEN)?.parse().ok()?;
+    sectors.checked_mul(SECTOR_BYTES)
 }
 
 /// From Linux 6.2 the directory's size is the count, which saves listing every connection and segment.
@@ -98,18 +95,4 @@ pub(super) fn add_directory(page: &mut Page, path: &Path) {
         && access(path, AccessFlags::W_OK).is_ok()
         && fs::read_dir(path).is_ok_and(|mut entries| matches!(entries.next(), Some(Ok(_))));
     page.add(metric::DIR_FAILED, [&dir], !is_usable);
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn cancelled_writes_neither_lower_the_count_nor_hide_later_ones() {
-        let mut written = Written { last_bytes: 0, total_bytes: 0 };
-        let totals = [(100, 10), (100, 70), (130, 70)].map(|(all, cancelled)| {
-            written.update(&format!("write_bytes: {all}\ncancelled_write_bytes: {cancelled}\n"))
-        });
-        assert_eq!(totals, [Some(90), Some(90), Some(120)]);
-    }
 }

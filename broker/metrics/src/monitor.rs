@@ -97,6 +97,7 @@ impl Monitor {
         }
         scrape::add_error_counters(&mut page);
         self.directories.iter().for_each(|path| host::add_directory(&mut page, path));
+        host::add_devices(&mut page, &self.directories);
         host::add_certificates(&mut page, &self.config);
         host::add_process(&mut page);
         page.add(metric::PROCESS_START, [], self.started_ms as f64 / 1e3);

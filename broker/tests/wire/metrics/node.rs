@@ -1,5 +1,9 @@
 //! The series about the node as a whole, which a load test reads every second.
 
+use std::os::unix::fs::MetadataExt;
+
+use nix::sys::stat::{major, minor};
+
 use super::*;
 
 const WRITTEN: &str = "ringlog_disk_written_bytes_total";
@@ -32,18 +36,35 @@ fn the_node_scope_has_nothing_of_topics_or_groups_and_asks_no_other_node() {
 }
 
 #[test]
-fn written_bytes_follow_the_records() {
+fn written_bytes_are_those_that_the_device_took() {
     const BATCH_BYTES: usize = 500_000;
     let Some(disk) = LoopDisk::mount(64, &[]) else { return };
     let (broker, endpoint) = start(&[("log.dirs", disk.path().join("data").to_str().unwrap())]);
-    let (broker, mut client, topic) = broker.with_topic(1, &[]);
-    let written = || endpoint.scrape_node().get(WRITTEN).unwrap() as u64;
+    let (_broker, mut client, topic) = broker.with_topic(1, &[]);
+    let device = disk.path().metadata().unwrap().dev();
+    let device = format!("{}:{}", major(device), minor(device));
+    let read = |path: &str| std::fs::read_to_string(path).unwrap();
+    let boot_id = read("/proc/sys/kernel/random/boot_id");
+    let series = format!(r#"{WRITTEN}{{device="{device}",boot_id="{}"}}"#, boot_id.trim());
+    let written = || endpoint.scrape_node().get(&series).unwrap() as u64;
+    let taken = || {
+        let statistics = read(&format!("/sys/dev/block/{device}/stat"));
+        statistics.split_whitespace().nth(6).unwrap().parse::<u64>().unwrap() * 512
+    };
     let before = written();
     for seed in 0..8 {
         client.append(&topic, 0, &[Record::of(noise(seed, BATCH_BYTES))]);
     }
-    let (after, most) = (written(), broker.statistic("io", "write_bytes:"));
-    assert!((before + 8 * BATCH_BYTES as u64..=most).contains(&after), "{before} {after} {most}");
+    let (least, after, most) = (taken(), written(), taken());
+    assert!((least..=most).contains(&after), "{least} {after} {most}");
+    assert!(after >= before + 8 * BATCH_BYTES as u64, "{before} {after}");
+}
+
+#[test]
+fn a_directory_without_a_block_device_has_no_written_bytes() {
+    let Some(disk) = ringlog_testkit::Tmpfs::mount("size=16m") else { return };
+    let (_broker, endpoint) = start(&[("log.dirs", disk.path().to_str().unwrap())]);
+    assert!(!endpoint.scrape_node().0.keys().any(|series| series.starts_with(WRITTEN)));
 }
 
 #[test]
