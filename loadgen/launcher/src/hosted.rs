@@ -13,6 +13,7 @@ use tempfile::TempDir;
 
 pub use crate::greeting::Settings;
 use crate::greeting::{self, Answer, Serving};
+use crate::log;
 
 pub const SUBCOMMAND: &str = "temporary-broker";
 const DIRECTORY_PREFIX: &str = "ringlog-loadgen-";
@@ -40,6 +41,8 @@ pub(crate) fn command() -> Command {
 pub fn serve<B>(start: impl FnOnce(Settings) -> Result<Started<B>>) -> Result<()> {
     // Whoever signals both processes means the generator, which needs its broker to finish the run.
     SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]).thread_block()?;
+    // It logs from outside the terminal's foreground group, for which it could be stopped.
+    SigSet::from(Signal::SIGTTOU).thread_block()?;
     if let Some(directory) = std::env::var_os(LEFTOVER_VARIABLE) {
         remove(Path::new(&directory));
         return Ok(());
@@ -47,6 +50,7 @@ pub fn serve<B>(start: impl FnOnce(Settings) -> Result<Started<B>>) -> Result<()
     // Process lists would otherwise show "exe".
     let _ = nix::sys::prctl::set_name(c"loadgen-broker");
     let settings = greeting::receive(io::stdin()).context("only the generator can start this")?;
+    log::start()?;
     let (started, directory) = match start_in_new_directory(settings, start) {
         Ok(both) => both,
         Err(error) => return greeting::send(io::stdout(), &Answer::Err(format!("{error:#}"))),

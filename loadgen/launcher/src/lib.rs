@@ -5,6 +5,7 @@ mod child;
 mod daemon;
 mod greeting;
 pub mod hosted;
+mod log;
 mod temporary;
 
 pub use child::Child;

@@ -59,8 +59,16 @@ pub fn content(named: &setup::Named, notices: String, figures: String) -> Result
 }
 
 /// What an acknowledgement promised, and who promised it. No figure means much without that.
+/// Where none was timed, it is just who was measured.
 fn durability(named: &setup::Named) -> String {
     let promises = setup::durability(named);
+    if promises.rows.is_empty() {
+        let brokers = named.iter().map(|(name, document)| match named.len() {
+            1 => setup::broker(document),
+            _ => format!("{name}: {}", setup::broker(document)),
+        });
+        return notice(Highlight::Plain, brokers);
+    }
     let mut table = Table::new(&promises.header[0], [""]);
     for (index, (name, document)) in named.iter().enumerate() {
         let sentence = match promises.rows.first().filter(|_| setup::promise(document).is_some()) {

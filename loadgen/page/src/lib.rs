@@ -21,6 +21,9 @@ use ringlog_loadgen_report::{lookup, setup, tables};
 
 use cards::{notice, table};
 
+const INTERVALS_AND_VERDICTS: &str = "An interval is for its figure alone, while the verdicts allow \
+    for the number of figures, so an interval can exclude 1 beside “inconclusive”.";
+
 /// The page for one result.
 pub fn of_one(document: &Document) -> Result<String> {
     let measurement = &document.measurement;
@@ -40,7 +43,7 @@ pub fn of_one(document: &Document) -> Result<String> {
         }
         Measurement::Lookup(lookup) => {
             let size = units::exact_size(lookup.record_bytes);
-            let subtitle = format!("Random fetches from one growing partition of {size} records");
+            let subtitle = format!("Random fetches of {size} records from logs of several sizes");
             ("Offset lookup".to_owned(), subtitle, table(&lookup::table(lookup)))
         }
     };
@@ -66,12 +69,17 @@ pub fn of_comparison(comparison: &Comparison) -> Result<String> {
     let notices = conclusions.collect::<String>()
         + &notice(Highlight::Notable, &comparison.warnings)
         + &notice(Highlight::Plain, notes(&named));
-    let content = layout::content(&named, notices, table(&comparison.table))?;
+    let figures = table(&comparison.table) + &notice(Highlight::Plain, [INTERVALS_AND_VERDICTS]);
+    let content = layout::content(&named, notices, figures)?;
     Ok(shell::html(&names.join(" vs "), &subtitle, &content))
 }
 
 /// A note that all results have is given once, and any other with its result's name.
 fn notes(named: &setup::Named) -> Vec<String> {
+    // A lookup's notes are among the comparison's conclusions.
+    if matches!(named[0].1.measurement, Measurement::Lookup(_)) {
+        return Vec::new();
+    }
     let all: Vec<_> = named.iter().map(|(_, it)| tables::notes(&it.measurement)).collect();
     let is_common = |note: &&String| all.iter().all(|notes| notes.contains(note));
     let own = named.iter().zip(&all).flat_map(|((name, _), notes)| {

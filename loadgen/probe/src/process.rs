@@ -1,10 +1,11 @@
 //! Any process seen from outside: its CPU time, its memory, its use of the disk, its sleeps.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -67,14 +68,51 @@ impl Process {
         self.io_counter("read_bytes")
     }
 
-    /// What it has sent to storage, or left in the page cache to be sent. Unset for another user's process.
-    pub fn disk_written_bytes(&self) -> Result<Option<u64>> {
-        self.io_counter("write_bytes")
+    /// The devices on which it has regular files open for writing, apart from its standard streams.
+    pub(crate) fn written_devices(&self) -> Result<BTreeSet<u64>> {
+        let device = |link: PathBuf| {
+            let is_stream = ["0", "1", "2"].iter().any(|number| link.ends_with(number));
+            // The link's own permissions tell how the file was opened.
+            if is_stream || link.symlink_metadata().ok()?.mode() & libc::S_IWUSR == 0 {
+                return None;
+            }
+            // Shared memory is a regular file too, but one without a name.
+            link.metadata().ok().filter(|it| it.is_file() && it.nlink() > 0).map(|it| it.dev())
+        };
+        self.if_alive(Ok(self.descriptors()?.filter_map(device).collect()))
     }
 
-    /// The part of that which never got there, since it deleted the files first.
-    pub fn disk_cancelled_bytes(&self) -> Result<Option<u64>> {
-        self.io_counter("cancelled_write_bytes")
+    /// The TCP ports on which it holds a listening socket. It fails for another user's process.
+    pub(crate) fn listening_ports(&self) -> Result<BTreeSet<u16>> {
+        const LISTENING: &str = "0A";
+        let mut held = BTreeSet::new();
+        for link in self.descriptors()? {
+            match fs::read_link(link) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                target => _ = held.insert(target?),
+            }
+        }
+        let port = |line: &str| {
+            let fields: Vec<_> = line.split_whitespace().collect();
+            let [_, local, _, LISTENING, _, _, _, _, _, inode, ..] = fields[..] else {
+                return None;
+            };
+            let port = u16::from_str_radix(local.rsplit(':').next()?, 16).ok()?;
+            held.contains(Path::new(&format!("socket:[{inode}]"))).then_some(port)
+        };
+        // A kernel may lack IPv6.
+        let sockets = fs::read_to_string(self.proc_file("net/tcp"))?
+            + &fs::read_to_string(self.proc_file("net/tcp6")).unwrap_or_default();
+        self.if_alive(Ok(sockets.lines().filter_map(port).collect()))
+    }
+
+    pub(crate) fn shares_our_network(&self) -> bool {
+        let ours = fs::read_link("/proc/self/ns/net").ok();
+        fs::read_link(self.proc_file("ns/net")).is_ok_and(|its| Some(its) == ours)
+    }
+
+    fn descriptors(&self) -> Result<impl Iterator<Item = PathBuf>> {
+        Ok(fs::read_dir(self.proc_file("fd"))?.flatten().map(|entry| entry.path()))
     }
 
     /// How often its present threads have gone to sleep.

@@ -9,6 +9,8 @@ use crate::metrics::Page;
 /// In the order that a request passes them.
 const NAMES: [&str; 6] = ["queue", "hop", "append", "sync", "replication", "send"];
 const BUCKETS: &str = "ringlog_stage_duration_seconds_bucket";
+/// The bound of the first bucket, where a stage that a request skips is counted.
+const SKIPPED_NS: u64 = 1024;
 /// For each stage. Ringlog has far fewer.
 const MAX_BUCKETS: usize = 1024;
 /// Small enough that the counts of all buckets and nodes can be added up.
@@ -73,9 +75,10 @@ impl StageTimes {
         }
     }
 
-    /// The stages that had requests, in their order.
+    /// The stages that some request did not skip, in their order.
     pub fn named(&self) -> impl Iterator<Item = (String, &Histogram)> {
         let all = NAMES.iter().zip(&self.0);
-        all.filter_map(|(name, times)| Some((name.to_string(), times.as_ref()?)))
+        let all = all.filter_map(|(name, times)| Some((name.to_string(), times.as_ref()?)));
+        all.filter(|(_, times)| times.max() > times.highest_equivalent(SKIPPED_NS))
     }
 }

@@ -1,6 +1,12 @@
 //! What a result says about the broker: what it is, what it promised, and what it used.
 
-use ringlog_testkit::{free_addresses, private_loopback_address, refusing_address};
+use std::process::Command;
+
+use ringlog_loadgen_launcher::Child;
+use ringlog_loadgen_probe::proc_field;
+use ringlog_testkit::{
+    assert_says, eventually, free_addresses, private_loopback_address, refusing_address,
+};
 use serde_json::json;
 
 use crate::broker::Broker;
@@ -60,6 +66,9 @@ fn a_broker_is_watched_by_its_process_or_its_metrics() {
         assert!(sampled >= number(usage, "cpu_seconds") * 0.999, "{name}: {usage}");
         let has_appends = list(usage, "stages").iter().any(|stage| stage["name"] == "append");
         assert_eq!(has_appends, has_stages, "{name}");
+        assert!(list(usage, "stages").iter().all(|stage| stage["name"] != "replication"), "{name}");
+        let warnings = result["warnings"].to_string();
+        assert!(!warnings.contains("cluster") && !warnings.contains("no CPU"), "{warnings}");
     }
 }
 
@@ -73,4 +82,22 @@ fn a_broker_that_cannot_be_watched_is_not_measured() {
         run(&format!("--metrics {refusing}")).exits(2).says("cannot read the metrics at");
     }
     assert!(broker.topics().is_empty());
+}
+
+#[test]
+fn a_process_that_is_not_the_broker_is_doubted_and_gives_a_lookup_no_cpu_time() {
+    let (broker, generator) = (Broker::start(), Generator::new());
+    let wrapper = Child::spawn(Command::new("sleep").arg("600"), &[]).unwrap();
+    let state = || proc_field(format!("/proc/{}/status", wrapper.pid()), "State").unwrap();
+    eventually("it sleeps", || state().starts_with('S'));
+    let flags = format!("-b {} --broker-pid {}", broker.address, wrapper.pid());
+    let finished = generator.run(&format!("run {BRIEF} {flags}")).exits(0);
+    finished.says("listens on none of the cluster's ports").says("used next to no CPU");
+
+    let lookup = "lookup --min-size 16k --max-size 64k --duration 20ms --repeat 2 --cached-only";
+    let result = generator.measure("out", &format!("{lookup} {flags}"));
+    assert_says(&result["warnings"].to_string(), "CPU time is left out. Process");
+    for point in list(&result, "points") {
+        assert!(point["cpu_us"].is_null() && point["rounds"][1]["cpu_us"].is_null(), "{point}");
+    }
 }

@@ -1,6 +1,8 @@
 //! The temporary broker, which is a process of its own and must end with the generator.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
 
 use nix::sys::signal::{Signal, kill, killpg};
@@ -48,4 +50,23 @@ fn a_setting_that_would_not_take_effect_is_refused() {
         generator.run(&format!("run {BRIEF} --broker-setting {setting}")).exits(2).says(message);
     }
     assert_eq!(directories(&generator), 0);
+}
+
+#[test]
+fn its_warnings_reach_the_generators_standard_error() {
+    let generator = Generator::new();
+    let mut child = generator.start(&format!("run {BRIEF} --duration 60s"));
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let address = lines.find_map(|line| {
+        let rest = line.strip_prefix("Started a temporary Ringlog on ")?;
+        Some(rest.split_once(',')?.0.to_owned())
+    });
+    let mut stranger = TcpStream::connect(address.unwrap()).unwrap();
+    stranger.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
+    let from = stranger.local_addr().unwrap().to_string();
+    assert!(lines.any(|line| line.starts_with("Temporary broker: WARN") && line.contains(&from)));
+    kill(Pid::from_raw(child.id() as i32), Signal::SIGKILL).unwrap();
+    child.wait().unwrap();
+    // They end when the broker has.
+    lines.for_each(drop);
 }

@@ -29,6 +29,8 @@ const MAX_WARM_UP_PASSES: usize = 20;
 const REST: Duration = Duration::from_micros(500);
 /// A log counts as cached if this much of it is.
 const CACHED_SHARE: f64 = 0.99;
+/// No broker serves a fetch in less CPU time.
+const MIN_CPU_US: f64 = 0.5;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Temperature {
@@ -50,6 +52,8 @@ pub struct Subject<'a> {
     wrong_unmeasured: u64,
     /// Of any log, at the end of a cached measurement.
     least_cached_share: f64,
+    /// Why the CPU time that is watched may not be that of the fetches.
+    doubts: Vec<String>,
 }
 
 impl<'a> Subject<'a> {
@@ -99,6 +103,7 @@ impl<'a> Subject<'a> {
             cold: Vec::new(),
             wrong_unmeasured: 0,
             least_cached_share: 1.0,
+            doubts: target.watched.doubts(&target.broker),
         })
     }
 
@@ -270,6 +275,14 @@ impl<'a> Subject<'a> {
         }
         if self.target.watched.is_empty() {
             warn("The broker's CPU time was not measured: that takes --broker-pid or --metrics.");
+        }
+        let cpu_us = self.cached.iter().flatten().filter_map(|it| it.cpu_us).reduce(f64::max);
+        if cpu_us.is_some_and(|most| most < MIN_CPU_US) {
+            self.doubts.push("What was watched used next to no CPU.".to_owned());
+        }
+        if !self.doubts.is_empty() {
+            warn(&format!("The broker's CPU time is left out. {}", self.doubts.join(" ")));
+            self.cached.iter_mut().chain(&mut self.cold).flatten().for_each(|it| it.cpu_us = None);
         }
         if let (Err(why), true) = (&self.cache, self.plan.measures_cold) {
             warn(&format!("Cold lookups could not be measured: {why:#}."));

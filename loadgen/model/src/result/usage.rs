@@ -1,6 +1,7 @@
 //! What the brokers used during a run, and where Ringlog says that their time went.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,7 @@ pub struct Usage {
     /// Records acknowledged, or read if none were produced, for each second of CPU time.
     pub records_per_cpu_second: Option<f64>,
     pub peak_memory_bytes: Option<u64>,
+    /// What the brokers' block devices took, from them or from anything else.
     pub disk_written_bytes: Option<u64>,
     /// In the order that a request passes them; empty unless Ringlog's metrics were read.
     pub stages: Vec<BrokerStage>,
@@ -46,7 +48,18 @@ pub struct UsageSample {
     pub disk_written_bytes: Option<u64>,
     /// By the name of each of Ringlog's stages that had requests.
     pub stages: BTreeMap<String, StageSample>,
+    /// Those that were seen to have ended in it.
     pub stalls: u64,
+    /// The most that they held up any one shard, which may be longer than the sample.
+    pub stall_seconds: f64,
+}
+
+impl UsageSample {
+    /// When a shard was stalled, as nearly as can be told, in the seconds of `start_seconds`.
+    pub fn stalled(&self) -> Option<Range<f64>> {
+        let end = self.start_seconds + self.seconds;
+        (self.stalls > 0).then(|| self.start_seconds.min(end - self.stall_seconds)..end)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -182,7 +182,7 @@ fn events(round: &Run) -> Vec<Span> {
     let backlog = round.backlog.map(|it| span(Event::Backlog, warmup, it.build_seconds));
     let rebalances =
         round.rebalances.iter().map(|it| span(Event::Rebalance, it.at_seconds, it.pause_us / 1e6));
-    let stalled = UsageSample::measured(round).iter().filter(|sample| sample.stalls > 0);
-    let stalls = stalled.map(|it| span(Event::Stall, it.start_seconds, it.seconds));
+    let stalled = UsageSample::measured(round).iter().filter_map(UsageSample::stalled);
+    let stalls = stalled.map(|it| span(Event::Stall, it.start, it.end - it.start));
     backlog.into_iter().chain(rebalances).chain(stalls).collect()
 }

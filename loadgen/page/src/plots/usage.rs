@@ -26,9 +26,13 @@ pub fn charts(runs: &[Named<Run>]) -> Vec<Chart> {
         chart("Broker memory over time", "Resident.", "memory", Axis::bytes(), |samples| {
             Some(samples.iter().filter_map(|it| it.memory_bytes).max()? as f64)
         }),
-        chart("Disk writes over time", "Bytes a second.", "written", Axis::bytes(), |samples| {
-            per_second(samples, |it| Some(it.disk_written_bytes? as f64))
-        }),
+        chart(
+            "Disk writes over time",
+            "Bytes a second, by anything on its disks.",
+            "written",
+            Axis::bytes(),
+            |samples| per_second(samples, |it| Some(it.disk_written_bytes? as f64)),
+        ),
     ]
 }
 

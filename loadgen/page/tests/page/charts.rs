@@ -1,4 +1,5 @@
 use ringlog_loadgen_model::result::*;
+use ringlog_loadgen_report::comparison::Comparison;
 
 use crate::page::Page;
 use crate::results::{latency, round, sweep, watched};
@@ -105,7 +106,7 @@ fn a_result_in_which_nothing_was_measured_has_no_charts_or_tiles() {
     for page in [Page::of_run(stopped), Page::of(sweep("shards", Vec::new())), Page::of(lookup)] {
         assert_eq!(page.titles(), [""; 0]);
         let (_, body) = page.0.split_once("<body>").unwrap();
-        assert!(body.contains("Durability"));
+        assert!(body.contains("an unknown product"));
         assert!(!body.contains("class=\"tiles\"") && !body.contains("NaN"), "{body}");
     }
 }
@@ -165,4 +166,31 @@ fn what_follows_the_measured_time_is_drawn_only_if_it_was_long_waited_for() {
         last_reading(2_000_000),
         "2 s to 3 s; p99 2 s; p50 2 s; max 2 s; after the measured time"
     );
+}
+
+#[test]
+fn a_stall_is_marked_back_from_the_sample_in_which_it_ended() {
+    let mut run = watched(round(2, 4, 900));
+    run.usage.as_mut().unwrap().samples[4].stall_seconds = 1.9;
+    let readings = Page::of_run(run).figure("In Ringlog: sync").readings();
+    let marked = Vec::from_iter(readings.iter().map(|it| it.ends_with("a shard stalled")));
+    assert_eq!(marked, [false, true, true, false]);
+}
+
+#[test]
+fn a_comparison_of_lookups_tells_each_growth_once_and_nothing_of_durability() {
+    let point = |log_bytes| {
+        let cached = Fetches { latency: latency(50), cpu_us: Some(9.0), ..Fetches::default() };
+        LookupPoint { log_bytes, cached, ..LookupPoint::default() }
+    };
+    let results = [("a", 1 << 29), ("b", 1 << 30)].map(|(name, largest)| {
+        let lookup = Lookup { points: vec![point(1 << 20), point(largest)], ..Lookup::default() };
+        let broker = Broker { product: Some("Acme".to_owned()), ..Broker::default() };
+        (name.to_owned(), Document::new(broker, Measurement::Lookup(lookup)))
+    });
+    let comparison = Comparison::new(&results, &[]).unwrap();
+    let page = ringlog_loadgen_page::of_comparison(&comparison).unwrap();
+    assert_eq!(page.matches("b: The CPU time of a cached lookup").count(), 1);
+    assert!(page.contains("<p>b: Acme") && !page.contains("Durability"));
+    assert!(page.contains("An interval is for its figure alone"));
 }

@@ -70,6 +70,7 @@ pub fn watched(mut run: Run) -> Run {
         disk_written_bytes: Some(1 << 20),
         stages: [("sync".to_owned(), StageSample { p99_us: 300.0, max_us: 700.0 })].into(),
         stalls: u64::from(interval.start_seconds == run.workload.warmup.as_secs_f64() + 2.0),
+        stall_seconds: 0.0,
     };
     let mut usage = Usage {
         cpu_seconds: Some(run.measured_seconds / 2.0),

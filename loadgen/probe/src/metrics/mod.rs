@@ -15,8 +15,8 @@ const PATH: &str = "/metrics";
 const NODE_PATH: &str = "/metrics?scope=node";
 const MAX_URL_BYTES: usize = 2048;
 
-/// The address of a page of metrics.
-#[derive(Clone, Debug, PartialEq)]
+/// The address of a page of metrics. It is shown without its query, which may hold a secret.
+#[derive(Clone, PartialEq)]
 pub struct Scraper {
     /// `HOST:PORT`.
     authority: String,
@@ -28,8 +28,9 @@ impl Scraper {
     /// Takes `HOST:PORT` or an `http://` URL. The path is `/metrics` unless one is given.
     pub fn new(address: &str) -> Result<Self> {
         ensure!(!address.contains('@'), "an address of metrics cannot hold a user or a password");
+        let shown = without_query(address);
         let malformed =
-            || format!("the metrics address {address:?} is neither HOST:PORT nor an http:// URL");
+            || format!("the metrics address {shown:?} is neither HOST:PORT nor an http:// URL");
         let is_plain = address.bytes().all(|byte| byte.is_ascii_graphic());
         ensure!(is_plain && address.len() <= MAX_URL_BYTES, malformed());
         let (rest, is_url) = match address.split_once("://") {
@@ -37,13 +38,14 @@ impl Scraper {
             Some(_) => bail!(malformed()),
             None => (address, false),
         };
-        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
         let has_port = authority.contains(':') && !authority.ends_with(']');
         let authority =
             if is_url && !has_port { format!("{authority}:80") } else { authority.to_owned() };
         split_address::<u16>(&authority).filter(|it| !it.0.is_empty()).with_context(malformed)?;
-        let path = if path.len() > 1 { path } else { PATH };
-        Ok(Self { authority, path: path.to_owned(), may_know_scopes: path == PATH })
+        let (path, query) = path.split_at(without_query(path).len());
+        let path = format!("{}{query}", if path.len() > 1 { path } else { PATH });
+        Ok(Self { authority, may_know_scopes: path == PATH, path })
     }
 
     /// Fetches the whole page. It blocks, for 10 seconds at most.
@@ -75,6 +77,16 @@ impl Scraper {
 
 impl fmt::Display for Scraper {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "http://{}{}", self.authority, self.path)
+        write!(formatter, "http://{}{}", self.authority, without_query(&self.path))
     }
+}
+
+impl fmt::Debug for Scraper {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
+fn without_query(address: &str) -> &str {
+    address.split(['?', '#']).next().unwrap_or_default()
 }

@@ -45,6 +45,8 @@ struct Moment {
     before: usize,
     after: usize,
     share: f64,
+    /// The last entry that had been read by then, or was just after.
+    known: usize,
 }
 
 impl Moment {
@@ -56,6 +58,7 @@ impl Moment {
 /// A stretch of time with readings at both ends, and no restart in between.
 pub struct Stretch<'a> {
     entries: &'a [Entry],
+    is_process: bool,
     start: Moment,
     end: Moment,
 }
@@ -131,7 +134,7 @@ impl History {
         let (start, end) = (self.moment(time.start)?, self.moment(time.end)?);
         let entries = &self.entries;
         let is_unbroken = entries[start.before].restarts == entries[end.after].restarts;
-        is_unbroken.then_some(Stretch { entries, start, end })
+        is_unbroken.then_some(Stretch { entries, is_process: !self.is_page, start, end })
     }
 
     fn moment(&self, at: Instant) -> Option<Moment> {
@@ -143,13 +146,14 @@ impl History {
         }) {
             let share =
                 (at - earlier.reading.at).div_duration_f64(later.reading.at - earlier.reading.at);
-            return Some(Moment { before, after, share });
+            let known = if later.reading.at - at <= NEAR { after } else { before };
+            return Some(Moment { before, after, share, known });
         }
         let is_near = |index: &usize| {
             self.entries.get(*index).is_some_and(|entry| apart(entry.reading.at, at) <= NEAR)
         };
         let index = [before, after].into_iter().find(is_near)?;
-        Some(Moment { before: index, after: index, share: 0.0 })
+        Some(Moment { before: index, after: index, share: 0.0, known: index })
     }
 }
 
@@ -159,7 +163,7 @@ fn apart(one: Instant, other: Instant) -> Duration {
 
 impl Stretch<'_> {
     /// How much a counter rose, taking it to rise evenly between readings.
-    pub fn rise(&self, counter: fn(&Reading) -> Option<f64>) -> Option<f64> {
+    pub fn rise(&self, counter: impl Fn(&Reading) -> Option<f64>) -> Option<f64> {
         let value = |moment: Moment| {
             let before = counter(&self.entries[moment.before].reading)?;
             Some(before + (counter(&self.entries[moment.after].reading)? - before) * moment.share)
@@ -170,6 +174,26 @@ impl Stretch<'_> {
     /// The readings nearest to its ends, for what comes in whole events.
     pub fn ends(&self) -> (&Reading, &Reading) {
         (&self.entries[self.start.nearest()].reading, &self.entries[self.end.nearest()].reading)
+    }
+
+    /// The last readings by its ends. A scrape waits for a stalled shard, so the reading that first
+    /// shows a stall marks its end, and may be the nearest one long before that.
+    pub fn known_ends(&self) -> (&Reading, &Reading) {
+        (&self.entries[self.start.known].reading, &self.entries[self.end.known].reading)
+    }
+
+    /// What each of the node's devices took, unless that cannot be told.
+    pub fn written_bytes(&self) -> Option<Vec<(&str, f64)>> {
+        let devices = self.entries[self.end.after].reading.written_bytes.keys();
+        let rise = |device| {
+            self.rise(|reading| match reading.written_bytes.get(device) {
+                // A process's devices count from when they are first seen.
+                None if self.is_process => Some(0.0),
+                bytes => bytes.copied(),
+            })
+        };
+        let rises = devices.map(|device: &String| Some((device.as_str(), rise(device)?)));
+        rises.collect::<Option<Vec<_>>>().filter(|rises| !rises.is_empty())
     }
 
     pub fn add_stages_to(&self, times: &mut StageTimes) {
@@ -188,6 +212,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_stall_is_not_known_before_the_reading_that_waited_for_it() {
+        let origin = Instant::now();
+        let at = |ms: u64| origin + Duration::from_millis(ms);
+        let reading = |ms, stalls| Reading { stalls, ..Reading::empty(at(ms)) };
+        let source = Source::of_process(std::process::id()).unwrap();
+        let mut history = History::new(&source, reading(0, 0.0));
+        for (ms, stalls) in [(1_501, 0.0), (3_100, 1.0), (3_501, 2.0)] {
+            history.push(reading(ms, stalls), false);
+        }
+        let known = |ms| history.stretch(at(0)..at(ms)).unwrap().known_ends().1.stalls;
+        assert_eq!([2_500, 3_000, 3_200, 3_500].map(known), [0.0, 0.0, 1.0, 2.0]);
+    }
+
+    #[test]
     fn a_run_of_days_keeps_few_readings_and_exact_totals() {
         const READINGS: u32 = 1_000_000;
         let origin = Instant::now();
@@ -200,7 +238,7 @@ mod tests {
             ),
             ..Reading::empty(at(second))
         };
-        let source = Source::Process(crate::Process::new(std::process::id()).unwrap());
+        let source = Source::of_process(std::process::id()).unwrap();
         let mut history = History::new(&source, reading(0));
         history.period = Duration::from_secs(1);
         let mut due = 1;

@@ -74,8 +74,10 @@ impl Monitor {
         };
         let histories: Vec<_> = threads.into_iter().map(join).collect();
         let measured = measured.start.min(measured.end)..measured.end;
-        let warnings = histories.iter().filter_map(|it| usage::warning(it, origin, &measured));
-        (usage::usage(&histories, origin, &measured, interval), warnings.collect())
+        let warnings = histories.iter().flat_map(|history| {
+            [usage::warning, usage::idleness].map(|check| check(history, origin, &measured))
+        });
+        (usage::usage(&histories, origin, &measured, interval), warnings.flatten().collect())
     }
 }
 

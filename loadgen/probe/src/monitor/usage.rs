@@ -1,5 +1,6 @@
 //! Turns the histories of all sources into a run's totals, its timeline and its warnings.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,9 @@ const MAX_SAMPLES: u32 = 1024;
 /// The totals are called rough if no reading is as near to an end of the measured time as this, and as a
 /// twentieth of its length.
 const ROUGH: Duration = Duration::from_millis(500);
+/// A process that uses less than this share of a CPU serves no load, given this long to show it.
+const IDLE_SHARE: f64 = 1e-4;
+const IDLE_TIME: Duration = Duration::from_millis(250);
 
 /// What all the sources tell of one stretch of time. A sum that lacks a part is left out.
 struct Stretches<'a> {
@@ -41,17 +45,20 @@ impl<'a> Stretches<'a> {
         self.sum(|stretch| stretch.rise(|it| it.cpu_seconds))
     }
 
+    /// A device that several nodes share counts once.
     fn written_bytes(&self) -> Option<u64> {
-        self.sum(|stretch| stretch.rise(|it| it.written_bytes)).map(|bytes| bytes.round() as u64)
+        let mut devices = BTreeMap::<_, f64>::new();
+        for stretch in &self.resources {
+            for (device, bytes) in stretch.as_ref()?.written_bytes()? {
+                let most = devices.entry(device).or_default();
+                *most = most.max(bytes);
+            }
+        }
+        (!devices.is_empty()).then(|| devices.values().sum::<f64>().round() as u64)
     }
 
     fn memory_bytes(&self, of: impl Fn(&Stretch) -> Option<u64>) -> Option<u64> {
         self.sum(|stretch| Some(of(stretch)? as f64)).map(|bytes| bytes as u64)
-    }
-
-    fn stalled(&self, counter: fn(&Reading) -> f64) -> f64 {
-        let ends = self.pages.iter().map(Stretch::ends);
-        ends.fold(0.0, |sum, (first, last)| sum + (counter(last) - counter(first)).max(0.0))
     }
 
     fn stages(&self) -> StageTimes {
@@ -59,6 +66,17 @@ impl<'a> Stretches<'a> {
         self.pages.iter().for_each(|stretch| stretch.add_stages_to(&mut times));
         times
     }
+}
+
+/// How many stalls lie between each node's two readings, and how long each shard was held up.
+fn stalls<'a>(ends: impl Iterator<Item = (&'a Reading, &'a Reading)>) -> (u64, Vec<f64>) {
+    let (mut count, mut seconds) = (0.0, Vec::new());
+    for (first, last) in ends {
+        count += (last.stalls - first.stalls).max(0.0);
+        let shards = first.stall_seconds.iter().zip(&last.stall_seconds);
+        seconds.extend(shards.map(|(first, last)| (last - first).max(0.0)));
+    }
+    (count as u64, seconds)
 }
 
 pub fn usage(
@@ -69,6 +87,7 @@ pub fn usage(
 ) -> Usage {
     let all = Stretches::new(histories, origin + measured.start..origin + measured.end);
     let stage = |(name, times)| BrokerStage { name, latency: Latency::of(times) };
+    let (stalls, stalled) = stalls(all.pages.iter().map(Stretch::ends));
     Usage {
         source: Vec::from_iter(histories.iter().map(|it| it.name.as_str())).join(", "),
         processes: all.resources.len(),
@@ -76,8 +95,8 @@ pub fn usage(
         peak_memory_bytes: all.memory_bytes(|stretch| stretch.peak_memory_bytes()),
         disk_written_bytes: all.written_bytes(),
         stages: all.stages().named().map(stage).collect(),
-        stalls: all.stalled(|it| it.stalls) as u64,
-        stall_seconds: all.stalled(|it| it.stall_seconds),
+        stalls,
+        stall_seconds: stalled.iter().fold(0.0, |sum, seconds| sum + seconds),
         samples: samples(histories, origin, measured.end, interval),
         ..Usage::default()
     }
@@ -103,6 +122,7 @@ fn samples(
             let at = |quantile| times.value_at_quantile(quantile) as f64 / 1e3;
             (name, StageSample { p99_us: at(0.99), max_us: at(1.0) })
         });
+        let (stalls, stalled) = stalls(all.pages.iter().map(Stretch::known_ends));
         UsageSample {
             start_seconds: start.as_secs_f64(),
             seconds: (end - start).as_secs_f64(),
@@ -110,10 +130,20 @@ fn samples(
             memory_bytes: all.memory_bytes(|stretch| stretch.ends().1.memory_bytes),
             disk_written_bytes: all.written_bytes(),
             stages: stages.collect(),
-            stalls: all.stalled(|it| it.stalls) as u64,
+            stalls,
+            stall_seconds: stalled.into_iter().fold(0.0, f64::max),
         }
     };
     starts.map(sample).collect()
+}
+
+/// Only processes are judged, since a page may count CPU time in coarse ticks.
+pub fn idleness(history: &History, origin: Instant, measured: &Range<Duration>) -> Option<String> {
+    let stretch = history.stretch(origin + measured.start..origin + measured.end)?;
+    let (used, time) = (stretch.rise(|it| it.cpu_seconds)?, measured.end - measured.start);
+    (!history.is_page && time >= IDLE_TIME && used < time.as_secs_f64() * IDLE_SHARE).then(|| {
+        format!("The watched {} used next to no CPU, so it served none of the load.", history.name)
+    })
 }
 
 pub fn warning(history: &History, origin: Instant, measured: &Range<Duration>) -> Option<String> {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ringlog_loadgen_model::result::Usage;
+use ringlog_loadgen_model::result::{Broker, Node, Usage};
 use ringlog_loadgen_probe::{Monitor, Scraper, Watched};
 use ringlog_testkit::{assert_says, eventually, refusing_address};
 
@@ -93,7 +93,12 @@ impl Run {
             "process_start_time_seconds {started_at}
 process_cpu_seconds_total {work}
 process_resident_memory_bytes {work}e6
-ringlog_disk_written_bytes_total {work}000
+ringlog_disk_written_bytes_total{{device=\"8:0\",boot_id=\"a\"}} {work}000
+ringlog_disk_written_bytes_total{{device=\"8:0\",boot_id=\"b\"}} {work}00
+ringlog_shard_stall_seconds_total{{shard=\"0\"}} {work}
+ringlog_shard_stall_seconds_total{{shard=\"1\"}} {work}
+{bucket}{{le=\"0.000001024\",stage=\"replication\"}} {work}00
+{bucket}{{le=\"+Inf\",stage=\"replication\"}} {work}00
 ringlog_shard_stalls_total{{shard=\"0\"}} {work}
 ringlog_shard_stalls_total{{shard=\"1\"}} 7
 {bucket}{{le=\"0.001\",stage=\"sync\"}} {}
@@ -150,7 +155,12 @@ fn totals_are_those_of_the_measured_time_summed_over_the_nodes() {
     assert_near(usage.cpu_seconds.unwrap(), 10.0);
     assert_eq!((usage.processes, usage.stalls), (2, 10));
     assert_eq!(usage.peak_memory_bytes, Some(30_000_000));
-    assert_eq!(usage.disk_written_bytes, Some(10_000));
+    // The nodes share both devices.
+    assert_eq!(usage.disk_written_bytes, Some(5_500));
+    assert_eq!(usage.stall_seconds, 20.0);
+    // Four shards were held up for a second in each stall of a node.
+    assert!(usage.samples.iter().all(|it| it.stall_seconds <= it.stalls as f64));
+    assert!(usage.samples.iter().any(|it| it.stall_seconds > 0.0));
     let [sync] = &usage.stages[..] else { panic!("{:?}", usage.stages) };
     assert_eq!((sync.name.as_str(), sync.latency.count), ("sync", 1_000));
     assert_near(sync.latency.p90_us, 1_000.0);
@@ -196,4 +206,47 @@ fn beside_a_process_a_page_gives_only_stages_and_stalls() {
     let page_alone = Watched { pids: Vec::new(), ..both };
     assert_eq!(page_alone.cpu_time().unwrap(), Some(Duration::from_secs(1_000_000_000)));
     assert_eq!(Watched::default().cpu_time().unwrap(), None);
+}
+
+#[test]
+fn a_query_is_sent_but_never_shown() {
+    let address = serve(|path| match path {
+        "/metrics?token=secret" | "/metrics?token=secret2" => ok("process_cpu_seconds_total 1\n"),
+        _ => String::new(),
+    });
+    let start = |tails: &[&str]| {
+        let metrics = tails.iter().map(|tail| format!("http://{address}{tail}")).collect();
+        Monitor::start(&Watched { metrics, ..Watched::default() })
+    };
+    let monitor = start(&["/metrics?token=secret", "?token=secret2"]).unwrap();
+    let second = Duration::from_secs(1);
+    let (usage, _) = monitor.finish(Instant::now(), Duration::ZERO..second, second);
+    assert_eq!(usage.source, format!("http://{address}/metrics, http://{address}/metrics"));
+    for tails in [&["/other?token=secret"][..], &["x?token=secret"], &["?token=secret"; 2]] {
+        let error = format!("{:#}", start(tails).err().unwrap());
+        assert!(error.contains(&address) && !error.contains("secret"), "{error}");
+    }
+}
+
+#[test]
+fn pages_are_doubted_unless_each_is_another_node_of_the_cluster() {
+    let members = [1, 2].map(|id| Node { id, ..Node::default() }).into();
+    let broker = Broker { nodes: 2, members, cluster_id: Some("c".into()), ..Broker::default() };
+    let doubts = |nodes: [(i32, &str); 2]| {
+        let metrics = nodes.map(|(node, cluster)| {
+            let info = format!("ringlog_node_info{{node=\"{node}\",cluster_id=\"{cluster}\"}} 1\n");
+            serve(move |_| ok(&info))
+        });
+        Watched { metrics: metrics.into(), ..Watched::default() }.doubts(&broker).join(" ")
+    };
+    assert_eq!(doubts([(1, "c"), (2, "c")]), "");
+    for (second, phrase) in [
+        ((1, "c"), "are both those of node 1"),
+        ((2, "d"), "those of another cluster"),
+        ((3, "c"), "node 3, which is not one of"),
+    ] {
+        let doubts = doubts([(1, "c"), second]);
+        assert_says(&doubts, phrase);
+        assert_says(&doubts, "Only 1 of the cluster's 2 nodes");
+    }
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::num::NonZeroUsize;
 use std::os::unix::fs::MetadataExt;
 
-use nix::sys::mman::{MapFlags, ProtFlags, mmap};
+use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap};
 use ringlog_loadgen_probe::page_cache::{Evictor, cached_bytes, load, write_back};
 use ringlog_testkit::{eventually, skip};
 
@@ -22,12 +22,19 @@ fn only_the_named_file_is_evicted_and_a_mapped_one_only_with_its_process() {
     let file_owner = file.metadata().unwrap().uid();
     let flags = MapFlags::MAP_SHARED | MapFlags::MAP_POPULATE;
     // SAFETY: the kernel picks the address, and the mapping is never read.
-    unsafe { mmap(None, length, ProtFlags::PROT_READ, flags, file, 0) }.unwrap();
+    let address = unsafe { mmap(None, length, ProtFlags::PROT_READ, flags, file, 0) }.unwrap();
 
     let mut evictor = Evictor::new(&[]).unwrap();
     eventually("the plain file is evicted", || evictor.evict(&plain).unwrap());
-    assert_eq!([&plain, &mapped].map(|path| cached_bytes(path).unwrap()), [0, BYTES as u64]);
-    assert!(!evictor.evict(&mapped).unwrap());
+    assert_eq!(cached_bytes(&plain).unwrap(), 0);
+    // The kernel may reclaim even mapped pages at any moment, but not every time.
+    eventually("the mapped file outlasts both evictions", || {
+        // SAFETY: the range is that of the mapping, and this advice changes no contents.
+        unsafe { madvise(address, BYTES, MmapAdvise::MADV_POPULATE_READ) }.unwrap();
+        evictor.evict(&plain).unwrap()
+            && !evictor.evict(&mapped).unwrap()
+            && cached_bytes(&mapped).unwrap() == BYTES as u64
+    });
 
     // The kernel may reclaim it again at any moment.
     eventually("the plain file is loaded", || {
