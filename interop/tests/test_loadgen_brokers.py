@@ -40,6 +40,7 @@ def test_kafka_is_named_and_watched_and_does_not_sync(kafka, version, tmp_path):
     assert result["durability"]["synced"] is False
     assert result["usage"]["records_per_cpu_second"] > 0
     assert result["usage"]["peak_memory_bytes"] > 50 << 20
+    assert not [it for it in result["warnings"] if "cluster" in it or "no CPU" in it]
 
 
 def test_kafka_syncs_if_it_flushes_every_message(kafka, tmp_path):
