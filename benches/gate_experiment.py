@@ -39,7 +39,7 @@ class Experiment:
     def command(self, load: str, output: Path) -> list[str]:
         options = self.options
         times = ["--warmup", options.warmup, "--duration", options.duration]
-        repeat = ["--repeat", str(options.repeat)] if options.repeat else []
+        repeat = ["--repeat", str(options.repeat)]
         targets = ["--target", "a=temporary", "--target", "b=temporary"]
         return [options.loadgen, "run", *load.split(), *times, *repeat, *targets, "-o", str(output)]
 
@@ -123,9 +123,9 @@ def main() -> None:
     parser.add_argument("--loadgen", default="target/release/ringlog-loadgen")
     parser.add_argument("--trials", type=int, default=50, help="for each of the two loads")
     parser.add_argument("--robbed", type=int, default=20, help="trials with a real slowdown")
-    parser.add_argument("--repeat", type=int, help="rounds, if not the generator's default")
-    parser.add_argument("--warmup", default="200ms")
-    parser.add_argument("--duration", default="500ms")
+    parser.add_argument("--repeat", type=int, default=10, help="rounds, as a gate has by default")
+    parser.add_argument("--warmup", default="100ms")
+    parser.add_argument("--duration", default="300ms")
     parser.add_argument("--keep", type=Path, help="keep the results here, and use those that are")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

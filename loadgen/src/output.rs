@@ -209,7 +209,8 @@ fn write_file(directory: &Path, name: &str, contents: impl AsRef<[u8]>) -> Resul
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(directory)?;
         file.write_all(contents.as_ref())?;
-        anyhow::Ok(drop(file.persist(&path)?))
+        file.persist(&path)?;
+        anyhow::Ok(())
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }

@@ -38,7 +38,7 @@ pub fn assemble(
         throughput: Throughput::default(),
         sends,
         check: findings(shared, &driver_report, sent),
-        latency: Latencies::combine(&latencies, |parts| Latency::sum(parts)),
+        latency: Latencies::combine(&latencies, Latency::sum),
         generator: Generator {
             thread_load: reports.iter().map(|report| report.load).collect(),
             was_the_limit: false,

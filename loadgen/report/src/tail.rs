@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use ringlog_format::units::{self, count};
-use ringlog_loadgen_model::result::{Latency, Run, SlowRecord, Stages};
+use ringlog_loadgen_model::result::{Latency, Run, SlowRecord, Stages, UsageSample};
 
 use crate::table::Table;
 
@@ -109,7 +109,9 @@ fn broker_view(run: &Run, record: &SlowRecord) -> Option<String> {
         .collect();
     let stages = during.iter().flat_map(|sample| &sample.stages);
     let (name, stage) = stages.max_by(|a, b| a.1.max_us.total_cmp(&b.1.max_us))?;
-    let stall = if during.iter().any(|it| it.stalls > 0) { ", a shard stalled" } else { "" };
+    let mut stalls = round.usage.iter().flat_map(|it| &it.samples).filter_map(UsageSample::stalled);
+    let stall =
+        if stalls.any(|it| it.start <= to && it.end >= from) { ", a shard stalled" } else { "" };
     Some(format!("{name} {}{stall}", units::microseconds(stage.max_us)))
 }
 

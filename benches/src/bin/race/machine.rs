@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::stat::{major, minor};
 use nix::time::ClockId;
 use nix::unistd::{Pid, SysconfVar, gettid, syncfs, sysconf};
 use ringlog_loadgen_model::result;
@@ -71,13 +70,7 @@ impl Machine {
 
     /// All that anyone has written to the scratch directory's block device, if it has one.
     pub fn device_written_bytes(&self) -> Result<Option<u64>> {
-        const SECTORS_WRITTEN: usize = 6;
-        const SECTOR_BYTES: u64 = 512;
-        let device = fs::metadata(&self.scratch)?.dev();
-        let path = format!("/sys/dev/block/{}:{}/stat", major(device), minor(device));
-        let Ok(statistics) = fs::read_to_string(path) else { return Ok(None) };
-        let sectors = statistics.split_whitespace().nth(SECTORS_WRITTEN).unwrap_or_default();
-        Ok(Some(sectors.parse::<u64>()? * SECTOR_BYTES))
+        Ok(ringlog_loadgen_probe::device_written_bytes(fs::metadata(&self.scratch)?.dev()))
     }
 }
 

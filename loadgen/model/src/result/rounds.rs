@@ -89,11 +89,13 @@ fn pool_usage(rounds: &[&Run]) -> Result<Option<Usage>> {
         let same = all.iter().flat_map(|it| &it.stages).filter(|it| it.name == *name);
         Ok(BrokerStage { name: name.clone(), latency: Latency::pool(same.map(|it| &it.latency))? })
     };
+    // A round leaves out a stage that all its requests skipped.
+    let fullest = all.iter().map(|it| &it.stages).max_by_key(|stages| stages.len());
     let mut pooled = Usage {
         cpu_seconds: all.iter().map(|it| it.cpu_seconds).sum(),
         peak_memory_bytes: all.iter().filter_map(|it| it.peak_memory_bytes).max(),
         disk_written_bytes: all.iter().map(|it| it.disk_written_bytes).sum(),
-        stages: all[0].stages.iter().map(stage).collect::<Result<_>>()?,
+        stages: fullest.into_iter().flatten().map(stage).collect::<Result<_>>()?,
         stalls: all.iter().map(|it| it.stalls).sum(),
         stall_seconds: all.iter().map(|it| it.stall_seconds).sum(),
         ..all[0].clone()
