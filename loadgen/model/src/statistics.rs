@@ -79,6 +79,20 @@ impl Ratio {
         Some(Self(Mean { value: second.value - first.value, error }))
     }
 
+    /// Widens it by an error that no round shows, and whose logarithm has this standard deviation.
+    pub fn with_drift(self, deviation: f64) -> Self {
+        /// Student's distribution is the normal one by then.
+        const MAX_FREEDOM: f64 = 1e4;
+        let widen = |StandardError { variance: seen, freedom }| {
+            let variance = seen + deviation.powi(2);
+            StandardError {
+                variance,
+                freedom: MAX_FREEDOM.min(freedom * (variance / seen).powi(2)),
+            }
+        };
+        Self(Mean { error: self.0.error.map(widen), ..self.0 })
+    }
+
     pub fn estimate(self) -> Estimate {
         self.0.estimate().map(f64::exp)
     }
@@ -215,6 +229,13 @@ mod tests {
         assert_eq!(p_value(&[2.0, 2.0], &[2.0, 2.0]), Some(1.0));
         assert_eq!(p_value(&[2.0, 2.0], &[3.0, 3.0]), Some(0.0));
         assert!(Ratio::of_groups(&[0.0, 1.0], &[1.0, 1.0]).is_none());
+    }
+
+    #[test]
+    fn drift_leaves_room_even_between_constant_rounds() {
+        let ratio = Ratio::of_groups(&[2.0, 2.0], &[2.0, 2.0]).unwrap().with_drift(0.1);
+        assert_close(ratio.estimate().interval.unwrap()[1], 0.196f64.exp());
+        assert_eq!(Ratio::of_groups(&[1.0], &[9.0]).unwrap().with_drift(0.1).p_value(), None);
     }
 
     #[test]

@@ -9,6 +9,9 @@ use crate::thresholds::Regression;
 
 /// A difference that no threshold names counts from this size on.
 const NOTICEABLE_SHARE: f64 = 0.05;
+/// A machine's speed changes between two commands by more than the rounds of either show. With this
+/// allowance for that, `benches/gate_experiment.py` finds at most one false verdict of worse in twenty.
+const DRIFT: f64 = 0.025;
 /// The figures that a verdict rests on, unless a threshold adds others. Higher percentiles are too
 /// noisy. Beside each is the factor beyond which even single runs decide, if there is one.
 const USUAL: [(&str, Option<f64>); 10] = [
@@ -125,6 +128,7 @@ pub fn judge(baseline: &Document, other: &Document, thresholds: &[Regression]) -
         let [first, second] = [&base.rounds, &figure.rounds]
             .map(|it| Vec::from_iter(it.iter().map(|value| value.max(floor))));
         let ratio = Ratio::of(&first, &second, took_turns);
+        let ratio = ratio.map(|ratio| if took_turns { ratio } else { ratio.with_drift(DRIFT) });
         let is_exact = all().all(|value| value > 0.0);
         Some(Judged {
             baseline: base.estimate,

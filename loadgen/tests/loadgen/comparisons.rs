@@ -55,7 +55,7 @@ fn a_gate_fails_only_for_what_is_clearly_worse_and_beyond_its_threshold() {
     gate("slower --max-regression 15%")
         .exits(1)
         .says("slower is worse than base: ack.p99 (µs) is 20% worse")
-        .says("1.20× (1.17× to 1.23×)");
+        .says("1.20× (1.14× to 1.27×)");
     gate("slower").exits(0).says("slower is worse than base");
     gate("slower --max-regression 25%").exits(0).says("is inconclusive");
     gate("slower --max-regression 15% --max-regression ack.p99=150%").exits(0);
@@ -161,7 +161,7 @@ fn json_gives_each_figure_with_its_ratio_and_verdict() {
     let worse: Vec<_> = figures.iter().filter(|figure| figure["verdict"] == "worse").collect();
     assert_eq!(Vec::from_iter(worse.iter().map(|figure| &figure["name"])), ["ack.p99"]);
     let [low, high] = [0, 1].map(|end| worse[0]["ratio"]["interval"][end].as_f64().unwrap());
-    assert!(1.15 < low && low < 1.2 && 1.2 < high && high < 1.25);
+    assert!(1.13 < low && low < 1.14 && 1.26 < high && high < 1.27);
 }
 
 #[test]
