@@ -154,7 +154,10 @@ fn many_large_requests_share_a_small_budget_without_deadlock() {
         }
     });
     assert_eq!([0, 1].map(|partition| client.offset_range(&topic, partition).1), [PRODUCERS; 2]);
-    assert!(peak_memory_mib(&broker) < before_mib + 40, "80 MB were on their way at once");
+    // Each shard takes up to 2 MiB more once it has served such a request, whatever the budget.
+    let allowed_mib = 24 + 2 * ringlog_testkit::shards() as u64;
+    let risen_mib = peak_memory_mib(&broker) - before_mib;
+    assert!(risen_mib < allowed_mib, "{risen_mib} MiB of the 80 MB were on their way at once");
 }
 
 /// Connections that have each sent `sent_bytes` of `request`, as far as the broker takes them.
